@@ -1,0 +1,1 @@
+"""Differential testing of ExecuTorch against TFLite on Arm Ethos-U."""
