@@ -1,0 +1,1 @@
+"""Holds `vela.ini`, which is installed as package data."""

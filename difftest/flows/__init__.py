@@ -1,0 +1,1 @@
+"""Compilers: a model goes in, a compiled program comes out."""

@@ -1,0 +1,158 @@
+"""The NPU and memory system that every leg compiles for."""
+
+import configparser
+import contextlib
+import hashlib
+import io
+import json
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from importlib import resources
+from pathlib import Path
+from typing import Self
+
+from difftest.errors import InputError
+
+DEFAULT_TARGET = "ethos-u55-128"
+
+# Family: (MAC counts, default system configuration, default memory mode). The defaults are ExecuTorch's.
+_FAMILIES = {
+    "ethos-u55": ((32, 64, 128, 256), "Ethos_U55_High_End_Embedded", "Shared_Sram"),
+    "ethos-u65": ((256, 512), "Ethos_U65_High_End", "Dedicated_Sram_384KB"),
+    "ethos-u85": ((128, 256, 512, 1024, 2048), "Ethos_U85_SYS_DRAM_Mid", "Sram_Only"),
+}
+TARGETS = {f"{family}-{macs}": defaults for family, (sizes, *defaults) in _FAMILIES.items() for macs in sizes}
+
+
+@dataclass(frozen=True)
+class Target:
+    """An accelerator, its memory system and Vela's options. Make one with `Target.named`.
+
+    `config_text` is the file at `config` as it was first read, in the plain form that both of Vela's parsers accept.
+    """
+
+    name: str
+    system_config: str
+    memory_mode: str
+    config: Path = field(compare=False)
+    config_text: str = field(repr=False)
+    extra_flags: tuple[str, ...] = ()
+
+    @classmethod
+    def named(
+        cls,
+        name: str = DEFAULT_TARGET,
+        config: Path | str | None = None,
+        system_config: str | None = None,
+        memory_mode: str | None = None,
+        extra_flags: Sequence[str] = (),
+    ) -> Self:
+        """Check a target as the user named it, and fill in its defaults."""
+        known_name = name.strip().lower()
+        if known_name not in TARGETS:
+            raise InputError(f"unknown target {name!r}; known: {', '.join(TARGETS)}")
+        default_system, default_mode = TARGETS[known_name]
+        path = Path(config or str(resources.files("difftest.Arm") / "vela.ini")).expanduser().absolute()
+        ini = _read_ini(path)
+        text = io.StringIO()
+        ini.write(text, space_around_delimiters=False)
+        target = cls(
+            known_name,
+            _known_section(ini, path, "System_Config.", "system configuration", system_config or default_system),
+            _known_section(ini, path, "Memory_Mode.", "memory mode", memory_mode or default_mode),
+            path,
+            text.getvalue(),
+            tuple(extra_flags),
+        )
+        if config or system_config or memory_mode:  # The defaults are known to be good, and Vela is slow to import.
+            _check_with_vela(target)
+        return target
+
+    @property
+    def macs(self) -> int:
+        """Multiply-accumulates a cycle."""
+        return int(self.name.rpartition("-")[2])
+
+    @property
+    def is_u55(self) -> bool:
+        return self.name.startswith("ethos-u55-")
+
+    @property
+    def clock_hz(self) -> float:
+        ini = configparser.ConfigParser()
+        ini.read_string(self.config_text)
+        section = ini[f"System_Config.{self.system_config}"]
+        while "core_clock" not in section and "inherit" in section:
+            section = ini[section["inherit"]]
+        if "core_clock" not in section:
+            raise InputError(f"{self.config}: system configuration {self.system_config} has no core_clock")
+        return float(section["core_clock"])
+
+    def write_config(self, folder: Path) -> Path:
+        """Write `config_text` into `folder`. Vela itself cannot read a file with a byte order mark."""
+        path = folder.absolute() / "vela.ini"
+        path.write_text(self.config_text, encoding="utf-8")
+        return path
+
+    def vela_flags(self, config: Path | None = None) -> list[str]:
+        """The flags that both flows share. `config` names a copy made by `write_config`."""
+        return [
+            f"--accelerator-config={self.name}",
+            f"--config={config or self.config}",
+            f"--system-config={self.system_config}",
+            f"--memory-mode={self.memory_mode}",
+            *self.extra_flags,
+        ]
+
+    def fingerprint(self) -> str:
+        """A cache key. It follows what the configuration says, not where it is kept."""
+        parts = [self.name, self.system_config, self.memory_mode, self.config_text, self.extra_flags]
+        return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+
+
+def _read_ini(path: Path) -> configparser.ConfigParser:
+    ini = configparser.ConfigParser(inline_comment_prefixes=(";", "#"), interpolation=None)
+    ini.optionxform = str  # type: ignore[assignment, method-assign]  # Vela's native parser minds the case of keys.
+    try:
+        ini.read_string(path.read_text(encoding="utf-8-sig"), path.name)
+    except OSError as error:
+        raise InputError(f"cannot read the Vela configuration {path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text") from error
+    except configparser.Error as error:
+        raise InputError(f"{path} is not a Vela configuration: {' '.join(str(error).split())}") from error
+    return ini
+
+
+def _known_section(ini: configparser.ConfigParser, path: Path, prefix: str, what: str, name: str) -> str:
+    known = [section.removeprefix(prefix) for section in ini.sections() if section.startswith(prefix)]
+    if name not in known:
+        raise InputError(f"{path} has no {what} {name!r}; known: {', '.join(known) or 'none'}")
+    return name
+
+
+def _check_with_vela(target: Target) -> None:
+    """Have Vela read the values now, so that a bad one is a usage error and not a failure of every leg."""
+    from ethosu.vela.architecture_features import ArchitectureFeatures
+    from ethosu.vela.errors import VelaError
+
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+        try:
+            ArchitectureFeatures(
+                vela_config_files=[str(target.write_config(Path(folder)))],
+                accelerator_config=target.name,
+                system_config=target.system_config,
+                memory_mode=target.memory_mode,
+                max_blockdep=ArchitectureFeatures.MAX_BLOCKDEP,
+                verbose_config=False,
+                arena_cache_size=None,
+            )
+        except RecursionError as error:
+            raise InputError(f"{target.config}: sections inherit from each other in a circle") from error
+        except KeyError as error:
+            raise InputError(f"{target.config}: Vela knows no memory or port named {error}") from error
+        except (VelaError, ValueError, configparser.Error) as error:
+            raise InputError(f"{target.config}: {getattr(error, 'data', error)}") from error
+    if not target.clock_hz > 0:
+        raise InputError(f"{target.config}: core_clock must be above zero")
