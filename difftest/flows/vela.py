@@ -3,9 +3,7 @@
 Vela's native code can kill the process on a damaged model, so call this from a worker.
 """
 
-import contextlib
 import csv
-import io
 import re
 import sys
 import tempfile
@@ -18,6 +16,7 @@ from ethosu.vela import vela
 from ethosu.vela.tflite.Model import Model
 from tosa.TosaGraph import TosaGraph
 
+from difftest.flows.quiet import output_to
 from difftest.target import Target
 
 Kind = Literal["tosa", "tflite"]
@@ -80,7 +79,8 @@ def compile_model(
                 f"--output-format={_OUTPUT_FORMAT[kind]}",
                 f"--output-dir={folder}",
                 str(source),
-            ]
+            ],
+            folder / "vela.log",
         )
         return summarise(folder, model, kind, log)
 
@@ -105,23 +105,21 @@ def summarise(folder: Path, model: bytes, kind: Kind, log: str = "") -> VelaResu
     )
 
 
-def _run(arguments: list[str]) -> str:
+def _run(arguments: list[str], log_file: Path) -> str:
     """Run Vela's command line and return what it printed."""
-    printed = io.StringIO()
     recursion_limit = sys.getrecursionlimit()
+    failure: BaseException | None = None
     try:
-        with contextlib.redirect_stdout(printed), contextlib.redirect_stderr(printed):
+        with output_to(log_file):
             status = vela.main(arguments)
-    except SystemExit:
-        status = 1
-    except Exception as error:
-        message = str(getattr(error, "data", error)).strip() or type(error).__name__
-        raise VelaError(message, printed.getvalue()) from error
+    except (Exception, SystemExit) as error:
+        status, failure = 1, error
     finally:
         sys.setrecursionlimit(recursion_limit)
-    log = printed.getvalue()
+    log = log_file.read_text(encoding="utf-8", errors="replace")
     if status:
-        raise VelaError(log.strip().rpartition("\n")[2], log)
+        raised = str(getattr(failure, "data", failure)).strip() if isinstance(failure, Exception) else ""
+        raise VelaError(raised or log.strip().rpartition("\n")[2] or repr(failure), log) from failure
     return log
 
 
