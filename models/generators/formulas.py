@@ -1,0 +1,88 @@
+"""Cases with no weights that take more than one call."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+
+def scale_and_shift(x: Tensor) -> Tensor:
+    return x * 0.5 + 1.25
+
+
+def divide_by_constant(x: Tensor) -> Tensor:
+    return x / 3
+
+
+def one_minus(x: Tensor) -> Tensor:
+    return 1 - x
+
+
+def square(x: Tensor) -> Tensor:
+    return x**2
+
+
+def spelled_hardswish(x: Tensor) -> Tensor:
+    return x * functional.relu6(x + 3) / 6
+
+
+def choose_larger(x: Tensor, y: Tensor) -> Tensor:
+    return torch.where(x > y, x, y * 0.5)
+
+
+def fill_negatives(x: Tensor) -> Tensor:
+    return x.masked_fill(x < 0, -1.0)
+
+
+def sum_as_mean(x: Tensor) -> Tensor:
+    return x.sum((1, 2), keepdim=True) / (x.shape[1] * x.shape[2])
+
+
+def max_values(x: Tensor, dim: int) -> Tensor:
+    return x.max(dim).values
+
+
+def crop(x: Tensor, border: int) -> Tensor:
+    return x[..., border:-border, border:-border]
+
+
+def every_other(x: Tensor) -> Tensor:
+    return x[..., ::2, ::2]
+
+
+def join(*parts: Tensor, dim: int) -> Tensor:
+    return torch.cat(parts, dim)
+
+
+def stack(*parts: Tensor, dim: int) -> Tensor:
+    return torch.stack(parts, dim)
+
+
+def gated_halves(x: Tensor) -> Tensor:
+    value, gate = x.chunk(2, 1)
+    return value.tanh() * gate.sigmoid()
+
+
+def shuffle_channels(x: Tensor, groups: int) -> Tensor:
+    return x.unflatten(1, (groups, -1)).transpose(1, 2).flatten(1, 2)
+
+
+def sum_and_product(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    return x + y, x * y
+
+
+def slice_then_amax(x: Tensor) -> Tensor:
+    """Vela 5.2.0 drops a slice that feeds a reduction."""
+    return torch.amax(x[..., 1:, :-1], -1, keepdim=True)
+
+
+def slice_then_mean(x: Tensor) -> Tensor:
+    return x[..., 1:, :-1].mean(-1, keepdim=True)
+
+
+def matmul_then_pad(a: Tensor, b: Tensor) -> Tensor:
+    """Vela 5.2.0 writes a rank-4 product at the origin of the padded or joined tensor that it belongs in."""
+    return functional.pad(a @ b, (1, 1, 1, 1))
+
+
+def matmul_then_cat(a: Tensor, b: Tensor, column: Tensor) -> Tensor:
+    return torch.cat([column, a @ b], -1)
