@@ -1,0 +1,77 @@
+"""The contents of a .tflite, through the readers that Vela ships."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from ethosu.vela.tflite.Model import Model
+
+from difftest.errors import InputError
+from difftest.execute.errors import Unsupported, reading
+from difftest.execute.program import TensorSpec
+
+_DTYPES = {0: "f4", 1: "f2", 2: "i4", 3: "u1", 4: "i8", 6: "?", 7: "i2", 8: "c8", 9: "i1", 10: "f8", 12: "u8", 15: "u4"}
+
+
+class Operator(NamedTuple):
+    position: int
+    on_npu: bool
+    inputs: list[int]
+    outputs: list[int]
+
+
+def _vector(table: Any, field: str) -> list[Any]:
+    return list(map(getattr(table, field), range(getattr(table, f"{field}Length")())))
+
+
+class TfliteFile:
+    """The main subgraph. Tensors are named by their index in it."""
+
+    def __init__(self, content: bytes) -> None:
+        if content[4:8] != b"TFL3":
+            raise InputError("the program is not a .tflite")
+        self.content = content
+        with reading(".tflite"):
+            self._model = model = Model.GetRootAs(content)
+            self._buffers = [self._buffer(buffer) for buffer in _vector(model, "Buffers")]
+            npu = [code.CustomCode() == b"ethos-u" for code in _vector(model, "OperatorCodes")]
+            main, *others = _vector(model, "Subgraphs")
+            if any(npu[operator.OpcodeIndex()] for other in others for operator in _vector(other, "Operators")):
+                raise Unsupported("an NPU operator inside TFLite control flow is not modelled")
+            self._tensors = _vector(main, "Tensors")
+            self.inputs: list[int] = _vector(main, "Inputs")
+            self.outputs: list[int] = _vector(main, "Outputs")
+            self.variables = {index for index, tensor in enumerate(self._tensors) if tensor.IsVariable()}
+            self.operators = [
+                Operator(position, npu[op.OpcodeIndex()], _vector(op, "Inputs"), _vector(op, "Outputs"))
+                for position, op in enumerate(_vector(main, "Operators"))
+            ]
+
+    def _buffer(self, buffer: Any) -> bytes:
+        if buffer.Offset() > 1:  # stored after the flatbuffer
+            return np.frombuffer(self.content, np.uint8, buffer.Size(), buffer.Offset()).tobytes()
+        return buffer.DataAsNumpy().tobytes() if buffer.DataLength() else b""
+
+    def data(self, index: int) -> bytes:
+        return self._buffers[self._tensors[index].Buffer()]
+
+    def spec(self, index: int) -> TensorSpec:
+        tensor = self._tensors[index]
+        if tensor.Type() not in _DTYPES:
+            raise Unsupported(f"passing a tensor of TFLite type {tensor.Type()} is not modelled")
+        return TensorSpec(tuple(_vector(tensor, "Shape")), np.dtype(_DTYPES[tensor.Type()]))
+
+    def initial_value(self, index: int) -> np.ndarray:
+        """A constant's data, or a variable's value after a reset."""
+        shape, dtype = self.spec(index)
+        if index in self.variables and not self.data(index):
+            quantisation = self._tensors[index].Quantization()
+            has_zero_point = quantisation is not None and quantisation.ZeroPointLength()
+            return np.full(shape, quantisation.ZeroPoint(0) if has_zero_point else 0, dtype)
+        return np.frombuffer(self.data(index), dtype).reshape(shape)
+
+    def arena_offsets(self) -> list[int]:
+        """Where Vela placed each tensor, or -1."""
+        for entry in _vector(self._model, "Metadata"):
+            if entry.Name() == b"OfflineMemoryAllocation":
+                return list(map(int, np.frombuffer(self._buffers[entry.Buffer()], "<i4")[3:]))
+        raise InputError("the .tflite has an ethos-u operator, but not Vela's OfflineMemoryAllocation metadata")

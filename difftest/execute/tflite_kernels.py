@@ -1,0 +1,72 @@
+"""Some operators of a .tflite, on TFLite's own kernels."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import flatbuffers
+import numpy as np
+from tensorflow.lite.python import schema_py_generated as schema
+from tensorflow.lite.python.interpreter import Interpreter, OpResolverType
+
+from difftest.execute.errors import SimulationError, reading
+
+
+@contextmanager
+def _reported() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, RuntimeError) as error:
+        raise SimulationError(f"TFLite's kernels failed: {' '.join(str(error).split())}") from error
+
+
+def _extract(content: bytes, positions: list[int], inputs: list[int], outputs: list[int]) -> bytes:
+    with reading(".tflite"):
+        model = schema.ModelT.InitFromPackedBuf(content)
+    for buffer in model.buffers:
+        if buffer.offset > 1:
+            buffer.data = np.frombuffer(content, np.uint8, buffer.size, buffer.offset)
+            buffer.offset = buffer.size = 0
+    main = model.subgraphs[0]
+    main.operators = [main.operators[position] for position in positions]
+    main.inputs, main.outputs = inputs, outputs
+    for tensor in main.tensors:
+        # Old converters left an axis on per-channel biases that today's interpreter rejects.
+        if tensor.quantization is not None and tensor.shape is not None and len(tensor.shape) == 1:
+            tensor.quantization.quantizedDimension = 0
+    model.signatureDefs = model.metadata = None
+    builder = flatbuffers.Builder(len(content))
+    builder.Finish(model.Pack(builder), b"TFL3")
+    return bytes(builder.Output())
+
+
+def interpreter(
+    content: bytes, positions: list[int], inputs: list[int], outputs: list[int], reference: bool
+) -> Callable[[Sequence[np.ndarray]], list[np.ndarray]]:
+    """A function from the tensors `inputs` to the tensors `outputs`, through the operators at `positions`."""
+    model = _extract(content, positions, inputs, outputs)
+    # XNNPACK is left out: it rounds in its own way.
+    resolver = OpResolverType.BUILTIN_REF if reference else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    codes = schema.Model.GetRootAs(model)
+    has_resources = any(
+        codes.OperatorCodes(index).BuiltinCode() == schema.BuiltinOperator.VAR_HANDLE
+        for index in range(codes.OperatorCodesLength())
+    )
+
+    def start() -> Interpreter:
+        kernels = Interpreter(model_content=model, num_threads=1, experimental_op_resolver_type=resolver)
+        kernels.allocate_tensors()
+        return kernels
+
+    with _reported():
+        shared = start()
+
+    def run(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        with _reported():
+            kernels = start() if has_resources else shared  # a reset does not reach resource variables
+            kernels.reset_all_variables()
+            for index, array in zip(inputs, arrays, strict=True):
+                kernels.set_tensor(index, array)
+            kernels.invoke()
+            return [np.asarray(kernels.get_tensor(index)) for index in outputs]
+
+    return run

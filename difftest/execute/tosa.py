@@ -1,0 +1,51 @@
+"""A .pte with its delegates on the TOSA reference model: the program as it was before Vela."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import tosa_reference_model
+from tosa.DType import DType
+from tosa.TosaGraph import TosaGraph
+
+from difftest.errors import InputError
+from difftest.execute.errors import SimulationError, Unsupported, reading
+from difftest.execute.program import Program
+from difftest.execute.pte import Delegate, PteProgram
+from difftest.execute.pte_file import PteFile, items
+
+_ITEM_SIZES = {DType.BOOL: 1, DType.INT8: 1, DType.INT16: 2, DType.INT32: 4, DType.FP16: 2, DType.FP32: 4}
+
+
+def _input_sizes(graph: bytes) -> list[int]:
+    with reading("TOSA graph"):
+        block = TosaGraph.GetRootAs(graph).Regions(0).Blocks(0)
+        tensors = {tensor.Name(): tensor for tensor in map(block.Tensors, range(block.TensorsLength()))}
+        inputs = [tensors[block.Inputs(index)] for index in range(block.InputsLength())]
+        if unknown := {tensor.Type() for tensor in inputs} - _ITEM_SIZES.keys():
+            raise Unsupported(f"an input of TOSA type {min(unknown)} is not modelled")
+        return [math.prod(map(t.Shape, range(t.ShapeLength()))) * _ITEM_SIZES[t.Type()] for t in inputs]
+
+
+def run_tosa(graph: bytes, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Each output's bytes."""
+    try:
+        outputs, status = tosa_reference_model.run(graph, [np.ascontiguousarray(array) for array in inputs])
+    except (ValueError, RuntimeError) as error:
+        raise SimulationError(f"the TOSA reference model failed: {error}") from error
+    if status != tosa_reference_model.GraphStatus.TOSA_VALID:
+        raise SimulationError(f"the TOSA reference model ended with {status.name}")
+    return [np.frombuffer(output, np.uint8) for output in outputs]
+
+
+def _delegate(graph: bytes) -> Delegate:
+    return Delegate(_input_sizes(graph), lambda inputs: run_tosa(graph, inputs))
+
+
+def load_with_tosa(pte: bytes, tosa: Sequence[bytes]) -> Program:
+    """Load a .pte for any Ethos-U, with `tosa[i]` in place of its delegate i."""
+    file = PteFile(pte)
+    count = len(items(file.plan.delegates))
+    if count != len(tosa):
+        raise InputError(f"the .pte has {count} delegate(s), but {len(tosa)} TOSA graph(s) were given")
+    return PteProgram(file, [_delegate(graph) for graph in tosa])

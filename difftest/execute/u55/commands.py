@@ -1,0 +1,99 @@
+"""From the driver payload to operations, each with the registers that it sees."""
+
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ethosu.vela.ethos_u55_regs.ethos_u55_regs import cmd0, cmd1
+
+from difftest.errors import InputError
+from difftest.execute.errors import Unsupported, reading
+
+_SHORT_COMMANDS = {command.value: command.name for command in cmd0}
+_LONG_COMMANDS = {command.value: command.name for command in cmd1}
+_NO_EFFECT = {"NPU_OP_IRQ", "NPU_OP_DMA_WAIT", "NPU_OP_KERNEL_WAIT", "NPU_OP_PMU_MASK"}
+_PRODUCTS = {1: "Ethos-U65", 2: "Ethos-U85"}
+_CONFIGURE, _COMMANDS, _PADDING = 1, 2, 5
+
+
+def bits(value: int, first: int, count: int = 1) -> int:
+    return (value >> first) & ((1 << count) - 1)
+
+
+def sign_extend(value: int, width: int) -> int:
+    return value - (bits(value, width - 1) << width)
+
+
+@dataclass(frozen=True)
+class Stream:
+    macs: int
+    shram_bytes: int
+    words: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Command:
+    """An operation. Index it with a register's name, without `NPU_SET_`; a register never set reads as 0."""
+
+    name: str
+    parameter: int
+    word: int
+    registers: dict[str, int]
+
+    def __getitem__(self, register: str) -> int:
+        return self.registers.get(register, 0)
+
+    def __str__(self) -> str:
+        return f"{self.name} at word {self.word}"
+
+
+def read_payload(payload: bytes) -> Stream:
+    """Unwrap the command stream, refusing one for another NPU."""
+    with reading("driver payload"):
+        if payload[:4] != b"COP1":
+            if payload[:3] == b"COP":
+                raise Unsupported(f"driver payload format {payload[:4].decode()} is not modelled, only COP1")
+            raise InputError("the driver payload is damaged: it does not start with COP1")
+        words = struct.unpack(f"<{len(payload) // 4}I", payload)
+        position, configuration = 1, 0
+        while (action := bits(words[position], 0, 8)) != _COMMANDS:
+            if action == _CONFIGURE:
+                configuration = words[position + 1]
+                position += 2
+            elif action != _PADDING:
+                raise Unsupported(f"driver action {action} is not modelled")
+            position += 1
+    if product := bits(configuration, 28, 4):
+        name = _PRODUCTS.get(product, f"NPU product {product}")
+        raise Unsupported(f"the program is compiled for the {name}; only the Ethos-U55 is simulated")
+    macs = 1 << bits(configuration, 0, 4)
+    if not 32 <= macs <= 256:
+        raise InputError(f"the driver payload is damaged: no Ethos-U55 has {macs} MACs")
+    length = bits(words[position], 16, 16) | bits(words[position], 8, 8) << 16
+    commands = words[position + 1 : position + 1 + length]
+    if len(commands) < length:
+        raise InputError("the command stream is truncated")
+    return Stream(macs, 1024 * bits(configuration, 8, 8), commands)
+
+
+def operations(stream: Stream) -> Iterator[Command]:
+    """The commands that change memory, in order."""
+    registers: dict[str, int] = {}
+    words = enumerate(stream.words)
+    for position, word in words:
+        opcode, has_payload, parameter = bits(word, 0, 10), bits(word, 14), word >> 16
+        name = (_LONG_COMMANDS if has_payload else _SHORT_COMMANDS).get(opcode)
+        if name is None:
+            raise Unsupported(f"command {word & 0xFFFF:#06x} at word {position} is not modelled")
+        register = name.removeprefix("NPU_SET_")
+        if has_payload:
+            registers[register] = next(words, (0, 0))[1]
+            if register.endswith("_SCALE"):
+                registers[register + "_SHIFT"] = bits(parameter, 0, 6)
+        elif register != name:
+            registers[register] = parameter
+        elif name == "NPU_OP_STOP":
+            return
+        elif name not in _NO_EFFECT:
+            yield Command(name, parameter, position, dict(registers))
+    raise InputError("the command stream is truncated: it has no stop command")

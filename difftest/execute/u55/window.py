@@ -1,0 +1,78 @@
+"""The input of a convolution or a pool: upscaled, padded and cut into windows."""
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from difftest.execute.errors import Unsupported
+from difftest.execute.u55.commands import Command, bits
+from difftest.execute.u55.feature_map import MAX_ELEMENTS, FeatureMap
+from difftest.execute.u55.memory import Memory
+
+_NO_UPSCALE, _REPEAT, _ZEROS = 0, 1, 2
+
+
+class Window:
+    """Geometry, with each pair as (rows, columns)."""
+
+    def __init__(self, command: Command, memory: Memory, ofm: FeatureMap, depth: int) -> None:
+        word = command["KERNEL_STRIDE"]
+        self.stride = (1 + bits(word, 1) + 2 * bits(word, 9, 3), 1 + bits(word, 0) + 2 * bits(word, 6, 3))
+        self.dilation = (1 + bits(word, 4), 1 + bits(word, 3))
+        self._reach = (command["KERNEL_HEIGHT_M1"] + 1, command["KERNEL_WIDTH_M1"] + 1)
+        self.kernel = (-(-self._reach[0] // self.dilation[0]), -(-self._reach[1] // self.dilation[1]))
+        self._upscale = command["IFM_UPSCALE"]
+        if self._upscale > _ZEROS:
+            raise Unsupported(f"upscale mode {self._upscale} is not modelled")
+
+        top, left, bottom, right = (command[f"IFM_PAD_{side}"] for side in ("TOP", "LEFT", "BOTTOM", "RIGHT"))
+        self.padded = any((top, left, bottom, right))
+        self._area = tuple((ofm.shape[axis] - 1) * self.stride[axis] + self._reach[axis] for axis in (0, 1))
+        if self._area[0] * self._area[1] * depth > MAX_ELEMENTS:
+            raise Unsupported(f"an IFM of shape {[*self._area, depth]} is not modelled")
+        self._inside = (slice(top, self._area[0] - bottom), slice(left, self._area[1] - right))
+        self._factor = 1 if self._upscale == _NO_UPSCALE else 2
+        height, width = (-(-(axis.stop - axis.start) // self._factor) for axis in self._inside)
+        self.ifm = FeatureMap(command, memory, "IFM", (height, width, depth))
+        self.ifm.require_written(np.outer(*(self._used(axis, ofm.shape[axis]) for axis in (0, 1))))
+        self.ifm.require_no_hazard(ofm)
+
+    def _used(self, axis: int, outputs: int) -> np.ndarray:
+        """Which IFM rows or columns some tap falls on: a stride can step over ones that were never computed."""
+        taps = np.zeros(self._area[axis], bool)
+        offsets = np.arange(0, self._reach[axis], self.dilation[axis])
+        taps[np.add.outer(np.arange(outputs) * self.stride[axis], offsets)] = True
+        used = np.zeros(self.ifm.shape[axis], bool)
+        used[np.flatnonzero(taps[self._inside[axis]]) // self._factor] = True
+        return used
+
+    def _cut(self, canvas: np.ndarray) -> np.ndarray:
+        windows = sliding_window_view(canvas, self._reach, axis=(0, 1))  # type: ignore[call-overload]
+        windows = windows[:: self.stride[0], :: self.stride[1], :, :: self.dilation[0], :: self.dilation[1]]
+        return np.moveaxis(windows, 2, -1)
+
+    def real_pixels(self) -> np.ndarray:
+        """How many taps of each window are not padding, as [y, x, 1]."""
+        canvas = np.zeros((*self._area, 1), np.int64)
+        canvas[self._inside] = 1
+        return self._cut(canvas).sum(axis=(2, 3))
+
+    def reader(self, dtype: type, padding: int = 0) -> "WindowReader":
+        canvas: np.ndarray = np.full((*self._area, self.ifm.shape[2]), padding, dtype)
+        inside = canvas[self._inside]
+        inside[...] = 0
+        phases = ((0, 1), (1, 0), (1, 1)) if self._upscale == _REPEAT else ()
+        repeats = [inside[y::2, x::2] for y, x in phases]
+        return WindowReader(self.ifm, inside[:: self._factor, :: self._factor], repeats, self._cut(canvas))
+
+
+class WindowReader:
+    """Copies the IFM onto a padded canvas, of which the windows [y, x, row, column, channel] are a view."""
+
+    def __init__(self, ifm: FeatureMap, pixels: np.ndarray, repeats: list[np.ndarray], windows: np.ndarray) -> None:
+        self._ifm, self._pixels, self._repeats, self._windows = ifm, pixels, repeats, windows
+
+    def __call__(self) -> np.ndarray:
+        self._ifm.read_into(self._pixels)
+        for repeat in self._repeats:
+            repeat[...] = self._pixels[: repeat.shape[0], : repeat.shape[1]]
+        return self._windows
