@@ -1,0 +1,45 @@
+"""How a tensor's name in the .tflite leads back to the user's module."""
+
+import re
+
+from difftest.graph.ir import Graph, Node, Origin
+from difftest.twin.idioms import respell
+
+_SCOPE = re.compile(r"\bnode(\d+)/")
+_OUTPUT = re.compile(r"Identity(?:_(\d+))?")
+_WEIGHTED = {"conv", "deconv", "linear"}
+_WEIGHTED_IN_VELA = {"Conv2D", "DepthwiseConv2D", "TransposeConv2D", "FullyConnected"}
+_WEIGHTED_IN_TFLITE = {"CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED"}
+
+
+def scope(index: int) -> str:
+    """The name scope of a node, by its place in the respelled graph."""
+    return f"node{index}"
+
+
+class Origins:
+    """Looks up the tensors of the twin of `graph`."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = respell(graph)
+
+    def of(self, tensor: str, op: str = "") -> Origin:
+        """The origin of the operator `op`, in Vela's or TFLite's spelling, that writes `tensor`."""
+        if inside := _SCOPE.search(tensor):
+            node = self._graph.nodes[int(inside[1])]
+        elif output := _OUTPUT.match(tensor):
+            node = self._graph.outputs[min(int(output[1] or 0), len(self._graph.outputs) - 1)]
+        else:
+            return Origin()
+        return (_head(node) if op in _WEIGHTED_IN_VELA | _WEIGHTED_IN_TFLITE else node).origin
+
+
+def _head(node: Node) -> Node:
+    """A fused group's tensor is named after its last member, but the layer with the weights does the work."""
+    head = node
+    while head.op in ("clamp", "affine", "reshape", "add", "sub", "mul"):
+        variable = [operand for operand in head.inputs if operand.op != "const"]
+        if len(variable) != 1:
+            break
+        head = variable[0]
+    return head if head.op in _WEIGHTED else node
