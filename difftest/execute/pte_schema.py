@@ -7,7 +7,7 @@ torch. They are loaded here from their files, with those imports answered locall
 import builtins
 from importlib.metadata import distribution
 from importlib.util import module_from_spec, spec_from_file_location
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 _PARENT = "executorch.exir._serialize.generated"
@@ -21,8 +21,13 @@ class _Readers:
         self._folder = distribution("executorch").locate_file(_PARENT.replace(".", "/")) / "executorch_flatbuffer"
         self._builtins = {**vars(builtins), "__import__": self._import}
 
-    def _import(self, name: str, *arguments: Any) -> Any:
-        return getattr(self, name.rpartition(".")[2]) if name.startswith(_PARENT) else __import__(name, *arguments)
+    def _import(self, name: str, scope: Any = None, local: Any = None, names: Any = (), level: int = 0) -> Any:
+        if not name.startswith(_PARENT):
+            return __import__(name, scope, local, names, level)
+        if name == f"{_PARENT}.executorch_flatbuffer":
+            # A reader imports a class and then, under the same name, its module. It goes on to call the class.
+            return SimpleNamespace(**{each: getattr(getattr(self, each), each) for each in names})
+        return getattr(self, name.rpartition(".")[2])
 
     def __getattr__(self, name: str) -> ModuleType:
         spec = spec_from_file_location(name, str(self._folder / f"{name}.py"))

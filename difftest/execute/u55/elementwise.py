@@ -88,7 +88,8 @@ def _binary(command: Command, mode: str, a_peak: int, b_peak: int) -> Callable[[
         return lambda a, b: Scale(1, _shift_amounts(b, 63), rounding, a_peak)(a + np.zeros_like(b))
     if mode == "mul":
         scale = _output_scale(command, a_peak * b_peak)
-        return lambda a, b: scale(a * b)
+        # Arm's own softmax programs double a reciprocal of exactly 2^30, and are right only if that saturates.
+        return lambda a, b: np.minimum(np.maximum(scale(a * b), -(2**31)), 2**31 - 1)
     scale_a, scale_b, peak = _addend_scales(command, a_peak, b_peak)
     scale, combine = _output_scale(command, peak), np.add if mode == "add" else np.subtract
     return lambda a, b: scale(combine(scale_a(a), scale_b(b)))
