@@ -81,11 +81,18 @@ class _TfliteProgram(Program):
         self._stages: list[_Stage] = []
         self.partitions = sum(operator.on_npu for operator in file.operators)
         with reading(".tflite"):
-            for on_npu, operators in groupby(file.operators, key=lambda operator: operator.on_npu):
+            users: dict[int, set[int]] = {index: set() for index in file.variables}
+            for on_npu, group in groupby(file.operators, key=lambda operator: operator.on_npu):
+                operators = list(group)
+                for operator in operators:
+                    for index in file.variables.intersection(operator.inputs):
+                        users[index].add((operator if on_npu else operators[0]).position)
                 if on_npu:
                     self._stages += [_npu_stage(file, operator) for operator in operators]
                 else:
-                    self._stages.append(_cpu_stage(file, list(operators), reference))
+                    self._stages.append(_cpu_stage(file, operators, reference))
+            if any(len(stages) > 1 for stages in users.values()):
+                raise Unsupported("a variable that the NPU shares with the CPU or another partition is not modelled")
             needed = {*file.outputs, *(index for stage in self._stages for index in stage.inputs)}
             given = {*file.inputs, *(index for stage in self._stages for index in stage.outputs)}
             self._initial = {index: file.initial_value(index) for index in needed - given | needed & file.variables}

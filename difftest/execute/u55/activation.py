@@ -11,7 +11,7 @@ from difftest.execute.u55.memory import SHRAM, Memory
 
 Function = Callable[[np.ndarray], np.ndarray]
 _NONE, _TANH, _SIGMOID, _FIRST_TABLE = 0, 3, 4, 16
-_FORCED_CLIP = {2: np.dtype(np.uint8), 3: np.dtype(np.int8), 5: np.dtype(np.int16)}
+_FORCED_CLIP: dict[int, np.dtype] = {2: np.dtype(np.uint8), 3: np.dtype(np.int8), 5: np.dtype(np.int16)}
 _TABLE_AREA, _TABLE_SLOT = 2048, 256
 
 # 65536 * sigmoid(i / 24), rounded. TFLite's int16 kernels, which the hardware follows, are one higher at these points.

@@ -91,7 +91,7 @@ class FeatureMap:
         self._pieces = list(_pieces(command, name, shape, dtype.itemsize))
         starts, ends = zip(*(piece.extent(dtype.itemsize) for piece in self._pieces), strict=True)
         self._span = self.region.span(min(starts), max(ends) - min(starts))
-        self._views = [
+        self._views: list[tuple[tuple[slice, ...], np.ndarray]] = [
             (piece.where, np.ndarray(piece.shape, dtype, self.region.data, piece.start, piece.strides))
             for piece in self._pieces
         ]

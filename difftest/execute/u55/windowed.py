@@ -24,7 +24,7 @@ class Kernel:
     def __init__(self, weights: np.ndarray, input_peak: int) -> None:
         self.peak = input_peak * int(np.abs(weights).sum(axis=(0, 1, 2), dtype=np.int64).max())
         self.dtype = np.float32 if self.peak < 2**24 else np.float64
-        self.weights = weights.astype(self.dtype)
+        self.weights: np.ndarray = weights.astype(self.dtype)
 
 
 KernelDecoder = Callable[[bytes, WeightLayout, int], Kernel]
