@@ -189,7 +189,7 @@ FAMILIES = {
         case("stack", "formulas.stack", TOKENS, TOKENS, dim=1),
         case("crop", "formulas.crop", SMALL, border=2),
         case("strided_slice", "formulas.every_other", SMALL),
-        case("transpose", "torch.transpose", TOKENS, dim0=1, dim1=2),
+        case("transpose", "torch.transpose", (32, 48), dim0=0, dim1=1),
         case("flip", "torch.flip", SMALL, dims=(3,)),
         case("channel_shuffle", "formulas.shuffle_channels", (1, 16, 8, 8), groups=2),
     ],

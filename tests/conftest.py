@@ -1,4 +1,9 @@
+import multiprocessing
+import operator
 import os
+import pkgutil
+import site
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -17,3 +22,50 @@ def shared():
     if not folder.is_dir():
         pytest.skip("the reference data in ../shared is absent")
     return folder
+
+
+@pytest.fixture(scope="session")
+def tensorflow():
+    """Calls a name in `twin/tensorflow_side.py`, such as "tflite.convert", in one child process.
+
+    TensorFlow and PyTorch abort when they share a process.
+    """
+    folder = str(Path(__file__).parent / "twin")
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), site.addsitedir, (folder,)) as child:
+
+        def call(name, *arguments):
+            return child.submit(operator.call, _InChild(name), *arguments).result()
+
+        yield call
+
+
+class _InChild:
+    """Unpickles as the named function, so that this process never imports it."""
+
+    def __init__(self, name):
+        self.name = name
+
+    def __reduce__(self):
+        return pkgutil.resolve_name, (f"tensorflow_side:{self.name}",)
+
+
+@pytest.fixture(scope="session")
+def lifted():
+    """From a module and samples to its channels-last graph, the samples in that layout and the first's outputs."""
+    import torch
+    from torch.utils._pytree import tree_leaves
+
+    from difftest.graph.from_torch import lift
+    from difftest.graph.layout import channels_last
+
+    def arranged(arrays, permutations):
+        return [array.transpose(order) for array, order in zip(arrays, permutations, strict=True)]
+
+    def prepare(module, samples):
+        example = tuple(map(torch.from_numpy, samples[0]))
+        graph = channels_last(lift(torch.export.export(module.eval(), example)))
+        outputs = [output.detach().numpy() for output in tree_leaves(module(*example))]
+        inputs = [arranged(sample, graph.input_permutations) for sample in samples]
+        return graph, inputs, arranged(outputs, graph.output_permutations)
+
+    return prepare

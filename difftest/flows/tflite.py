@@ -26,6 +26,7 @@ def convert(graph: Graph, calibration: Sequence[Sample], log: Path = Path(os.dev
     """The twin of `graph` as a .tflite with int8 inputs and outputs, both in the graph's order.
 
     Samples are in the graph's own input layout. An operator that the twin lacks raises `NoReference`.
+    Indices are int32, and an input that nothing reads stays in float.
     """
     with output_to(log):
         from difftest.twin.translate import to_keras

@@ -15,8 +15,10 @@ from difftest.twin.names import Origins
 
 _OPERATORS = {code: name for name, code in vars(BuiltinOperator).items() if name.isupper()}
 _DTYPES = {code: name.lower() for name, code in vars(TensorType).items() if name.isupper()}
-_REFUSAL = re.compile(r"operator: \w+, ofm: '(.*)'\nReason: (.*)\n(.*)")
+# Vela parts a fused activation from its operator, and adds "_act" to the name of the tensor between them.
+_REFUSAL = re.compile(r"operator: (\w+), ofm: '(.*?)(?:_act)?'\nReason: (.*)\n(.*)")
 _NPU = "ethos-u"
+_NO_REASON = "Vela does not put this operator on the NPU"
 
 
 @dataclass(frozen=True)
@@ -78,10 +80,10 @@ def describe(
     def origin(tensor: str, op: str) -> Origin:
         return Origin() if origins is None else origins.of(tensor, op)
 
-    reasons = {tensor: _reason(found, rule) for tensor, found, rule in _REFUSAL.findall(vela_log)}
+    reasons = {(op, tensor): _reason(found, rule) for op, tensor, found, rule in _REFUSAL.findall(vela_log)}
     listed = operators(vela_tflite)
     cpu_ops = [
-        CpuOperator(op, origin(tensor, op).module, reasons.get(tensor, "Vela does not put this operator on the NPU"))
+        CpuOperator(op, origin(tensor, op).module, reasons.get((op, tensor), _NO_REASON))
         for op, tensor in listed
         if op != _NPU
     ]

@@ -77,6 +77,19 @@ def _pool(call: Call) -> Node:
     return _spatial(call, axes, apply)
 
 
+@handles("avg_pool3d")
+def _depth_pool(call: Call) -> Node:
+    """Only a plain window along the depth, which is how local response norm averages neighbouring channels."""
+    kernel = _each(call["kernel_size"], 3, 1)
+    stride = _each(call["stride"] or kernel, 3, 1)
+    plain = not (any(_each(call["padding"], 3, 0)) or call["ceil_mode"] or call["divisor_override"])
+    if not plain or kernel[1:] + stride[1:] != [1] * 4:
+        raise NoPlainForm
+    *_, depth, height, width = call.x.shape
+    planes = build.reshape(call.x, (-1, depth, height, width))
+    return build.reshape(build.pool("avg_pool", planes, kernel[:2], stride[:2]), call.shape)
+
+
 @handles("adaptive_avg_pool1d adaptive_avg_pool2d adaptive_max_pool1d adaptive_max_pool2d")
 def _adaptive_pool(call: Call) -> Any:
     axes, op = int(call.name[-2]), call.name[9:17]

@@ -57,6 +57,17 @@ def _group_norm(node: Node, _kit: Kit) -> Step:
     return step
 
 
+class _LSTMCell(layers.LSTMCell):
+    """From a zero state nothing reads the first forget gate, and the converter may leave such a SPLIT in float."""
+
+    def call(self, inputs: Any, states: list[Any]) -> tuple[Any, list[Any]]:
+        z = tf.matmul(inputs, self.kernel) + self.bias + tf.matmul(states[0], self.recurrent_kernel)
+        enter, forget, new, leave = (tf.slice(z, (0, i * self.units), (z.shape[0], self.units)) for i in range(4))
+        cell = tf.sigmoid(forget) * states[1] + tf.sigmoid(enter) * tf.tanh(new)
+        hidden = tf.sigmoid(leave) * tf.tanh(cell)
+        return hidden, [hidden, cell]
+
+
 def _cell(node: Node, kit: Kit) -> Step:
     w_ih, w_hh, b_ih, b_hh = (node[name] for name in ("w_ih", "w_hh", "b_ih", "b_hh"))
     units, bias, options = w_hh.shape[1], b_ih + b_hh, {}
@@ -65,7 +76,7 @@ def _cell(node: Node, kit: Kit) -> Step:
         w_ih, w_hh, bias = w_ih[order], w_hh[order], np.stack([b_ih[order], b_hh[order]])
     if node.op == "rnn":
         options = {"activation": node["activation"]}
-    kind = {"gru": layers.GRUCell, "lstm": layers.LSTMCell, "rnn": layers.SimpleRNNCell}[node.op]
+    kind = {"gru": layers.GRUCell, "lstm": _LSTMCell, "rnn": layers.SimpleRNNCell}[node.op]
     weights = {"kernel": w_ih.T, "recurrent": w_hh.T, "bias": bias}
     if node.op == "lstm":
         options = {"unit_forget_bias": False}
@@ -80,7 +91,7 @@ def _recurrent(node: Node, kit: Kit) -> Step:
         states, steps = list(initial), tf.unstack(x, axis=1)
         for time in reversed(range(len(steps))) if node["reverse"] else range(len(steps)):
             steps[time], states = cell(steps[time], states)
-        return states[1] if node["result"] == "cell" else tf.stack(steps, 1)
+        return tf.stack(steps, 1) if node["result"] == "sequence" else states[node["result"] == "cell"]
 
     return step
 

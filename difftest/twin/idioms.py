@@ -1,9 +1,12 @@
 """PyTorch idioms that nobody would copy word for word into Keras. These are spellings, not optimisations."""
 
+import math
+from dataclasses import replace
+
 import numpy as np
 
 from difftest.graph import build
-from difftest.graph.ir import Graph, Node
+from difftest.graph.ir import RECURRENT, Graph, Node
 
 # Masked scores are this far below the rest. Keras's own -1e9 would leave int8 no steps for the scores themselves.
 _MASKED = -24.0
@@ -11,7 +14,7 @@ _MINUS_INFINITY = -1e4
 
 
 def respell(graph: Graph) -> Graph:
-    for idiom in (_causal_padding, _attention_mask, _fixed_mask, _division_by_constant, _index_shape):
+    for idiom in _IDIOMS:
         graph = graph.substitute({node: new for node in graph.nodes if (new := idiom(graph, node)) is not None})
     return graph
 
@@ -30,6 +33,34 @@ def _causal_padding(graph: Graph, node: Node) -> Node | None:
     ]
     padding = [side - crop for side, crop in zip(conv["padding"], crops, strict=True)]
     return build.reconv(conv, padding=padding) if min(padding) >= 0 else None
+
+
+def _split_features(_graph: Graph, node: Node) -> Node | None:
+    """PyTorch parts query, key and value by unflattening the features. Keras splits the features themselves."""
+    if node.op != "slice" or node.inputs[0].op != "reshape" or set(node["steps"]) != {1}:
+        return None
+    unflattened, source = node.inputs[0], node.inputs[0].inputs[0]
+    axis = source.rank - 1
+    cut = [a for a in range(node.rank) if node.shape[a] != unflattened.shape[a]]
+    if cut != [axis] or unflattened.shape[:axis] != source.shape[:axis]:
+        return None
+    inner = math.prod(node.shape[axis + 1 :])
+    return build.reshape(build.narrow(source, axis, node["starts"][axis] * inner, node.shape[axis] * inner), node.shape)
+
+
+def _last_step(graph: Graph, node: Node) -> Node | None:
+    """Reading only the final step is Keras's `return_sequences=False`."""
+    if node.op != "slice" or node.inputs[0].op not in RECURRENT or node.inputs[0]["result"] != "sequence":
+        return None
+    rnn = node.inputs[0]
+    batch, steps, units = rnn.shape
+    if (
+        not graph.only_user(rnn)
+        or node.shape != (batch, 1, units)
+        or node["starts"][1] != (not rnn["reverse"]) * (steps - 1)
+    ):
+        return None
+    return build.reshape(replace(rnn.having(result="last"), shape=(batch, units)), node.shape)
 
 
 def _masking(node: Node) -> tuple[Node, np.ndarray, np.ndarray] | None:
@@ -79,3 +110,14 @@ def _index_shape(graph: Graph, node: Node) -> Node | None:
         return None
     user = graph.only_user(node)
     return node.having(wanted_shape=user.shape if user is not None and user.op == "reshape" else node.shape)
+
+
+_IDIOMS = (
+    _causal_padding,
+    _split_features,
+    _last_step,
+    _attention_mask,
+    _fixed_mask,
+    _division_by_constant,
+    _index_shape,
+)

@@ -25,13 +25,12 @@ class Origins:
 
     def of(self, tensor: str, op: str = "") -> Origin:
         """The origin of the operator `op`, in Vela's or TFLite's spelling, that writes `tensor`."""
-        if inside := _SCOPE.search(tensor):
-            node = self._graph.nodes[int(inside[1])]
-        elif output := _OUTPUT.match(tensor):
-            node = self._graph.outputs[min(int(output[1] or 0), len(self._graph.outputs) - 1)]
-        else:
-            return Origin()
-        return (_head(node) if op in _WEIGHTED_IN_VELA | _WEIGHTED_IN_TFLITE else node).origin
+        nodes = [self._graph.nodes[int(index)] for index in _SCOPE.findall(tensor)]  # Fusing joins the names.
+        if not nodes and (output := _OUTPUT.match(tensor)):
+            nodes = [self._graph.outputs[min(int(output[1] or 0), len(self._graph.outputs) - 1)]]
+        if op in _WEIGHTED_IN_VELA | _WEIGHTED_IN_TFLITE:
+            nodes = [head for head in map(_head, nodes) if head.op in _WEIGHTED] or nodes
+        return nodes[0].origin if nodes else Origin()
 
 
 def _head(node: Node) -> Node:
@@ -42,4 +41,4 @@ def _head(node: Node) -> Node:
         if len(variable) != 1:
             break
         head = variable[0]
-    return head if head.op in _WEIGHTED else node
+    return head

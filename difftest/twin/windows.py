@@ -11,8 +11,8 @@ from difftest.graph.ir import Node
 from difftest.twin.kit import Kit, Step, Translation
 from difftest.twin.tensors import replicate
 
-# Past these, Vela takes an operator only with `valid` padding, so it is better to pad explicitly.
-_LARGEST_SAME_STRIDE = 3
+# Past these, Vela takes an operator only with `valid` padding.
+_LARGEST_PADDED_STRIDE = 3
 _LARGEST_SAME_AVERAGE = 8
 
 Pads = list[tuple[int, int]]
@@ -20,7 +20,7 @@ Pads = list[tuple[int, int]]
 
 def _padding(node: Node, reach: Sequence[int], allow_same: bool = True) -> tuple[str, Pads | None]:
     """Keras's padding for a window of `reach`, and the explicit padding to put first if neither kind is exact."""
-    valid, same, explicit = True, allow_same and max(node["stride"]) <= _LARGEST_SAME_STRIDE, []
+    valid, same, explicit = True, allow_same, []
     for axis, (span, stride) in enumerate(zip(reach, node["stride"], strict=True)):
         size, count, before = node.inputs[0].shape[1 + axis], node.shape[1 + axis], node["padding"][2 * axis]
         needed = max((count - 1) * stride + span - size, 0)
@@ -32,8 +32,20 @@ def _padding(node: Node, reach: Sequence[int], allow_same: bool = True) -> tuple
     return "valid", [(0, 0), *explicit, (0, 0)]
 
 
-def _padded(step: Step, pads: Pads | None) -> Step:
-    return step if pads is None else lambda x: step(tf.pad(x, pads))
+def _padded(node: Node, step: Step, pads: Pads | None) -> Step:
+    if pads is None:
+        return step
+    # Vela would merge a PAD into the operator, and then fail on its stride.
+    pad = tf.pad if max(node["stride"]) <= _LARGEST_PADDED_STRIDE else _join_zeros
+    return lambda x: step(pad(x, pads))
+
+
+def _join_zeros(x: Any, pads: Pads) -> Any:
+    for axis, sides in enumerate(pads):
+        before, after = (np.zeros([*x.shape[:axis], side, *x.shape[axis + 1 :]], np.float32) for side in sides)
+        if any(sides):
+            x = tf.concat([part for part in (before, x, after) if part.shape[axis]], axis)
+    return x
 
 
 def _biased(step: Step, bias: np.ndarray | None) -> Step:
@@ -56,7 +68,7 @@ def _conv(node: Node, kit: Kit) -> Step:
         step = kit.layer(layers.Conv2D, shape, {"kernel": kernel, "bias": bias}, filters=node.shape[-1], **options)
     else:
         step = _biased(_single_operator(kernel, depthwise, stride, padding, dilation), bias)
-    return _padded(step, pads)
+    return _padded(node, step, pads)
 
 
 def _single_operator(
@@ -120,13 +132,13 @@ def _max_pool(node: Node, _kit: Kit) -> Step:
         return tf.nn.max_pool2d(x, node["kernel"], node["stride"], padding.upper())
 
     if pads is None or (source.op == "clamp" and source["low"] >= 0):
-        return _padded(pool, pads)
+        return _padded(node, pool, pads)
     return lambda x: pool(replicate(x, pads))  # Padding with minus infinity cannot be quantised.
 
 
 def _avg_pool(node: Node, _kit: Kit) -> Step:
     padding, pads = _padding(node, node["kernel"], max(node["kernel"]) <= _LARGEST_SAME_AVERAGE)
-    pool = _padded(lambda x: tf.nn.avg_pool2d(x, node["kernel"], node["stride"], padding.upper()), pads)
+    pool = _padded(node, lambda x: tf.nn.avg_pool2d(x, node["kernel"], node["stride"], padding.upper()), pads)
     if pads is None:
         return pool
     real_share = pool(np.ones((1, *node.inputs[0].shape[1:3], 1), np.float32)).numpy()
