@@ -71,7 +71,7 @@ def test_cpu_operators_between_npu_partitions(tensorflow):
     assert program.partitions == 2
     samples = random_samples(program, np.random.default_rng(0))
     expected = tensorflow("kernels", model, samples)
-    assert worst_difference(tensorflow("compiled", compiled, samples), expected) == 0
+    assert worst_difference(tensorflow("compiled", compiled, samples), expected) < 1e-6  # dequantising, in float32
 
 
 def test_dropped_slice_is_caught(tensorflow):
