@@ -60,7 +60,7 @@ def mean(x: Any, axes: Sequence[int]) -> Any:
 
 def _index(node: Node, x: Any) -> Any:
     [axis] = node["axes"]
-    if axis == node.rank - 1:
+    if axis == node.rank - 1 and len(node["wanted_shape"]) < 4:  # Vela fails on an ARG_MAX of rank 5.
         x, axis = tf.reshape(x, (*node["wanted_shape"], -1)), len(node["wanted_shape"])
     return tf.reshape(getattr(tf, node.op)(x, axis, output_type=tf.int32), node.shape)
 
@@ -147,7 +147,7 @@ PLAIN: dict[str, Callable[..., Any]] = {
 }
 
 # From the node, then the operands.
-WITH_ATTRIBUTES: dict[str, Callable[..., Any]] = {
+WITH_ATTRIBUTES: dict[str, Any] = {
     "clamp": _clamp,
     "elu": _elu,
     "pow": _pow,
