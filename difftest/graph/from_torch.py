@@ -2,11 +2,9 @@
 
 import operator
 import pickle
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -19,9 +17,9 @@ from torch.utils import _pytree as pytree
 from difftest.graph import aten_layers, aten_tensors
 from difftest.graph.aten_call import Call, NoPlainForm, as_node
 from difftest.graph.ir import Graph, Node, Origin, ancestors
+from difftest.graph.origins import operator_name, origin_of
 
 _HANDLERS = aten_layers.HANDLERS | aten_tensors.HANDLERS
-_FRAME = re.compile(r'File "([^"]+)", line (\d+)')
 
 
 class Unliftable(Exception):
@@ -59,20 +57,6 @@ def lift(program: ExportedProgram) -> Graph:
     return Graph.of(inputs, [as_node(output) for output in outputs if isinstance(output, Node | torch.Tensor)])
 
 
-def origin_of(node: fx.Node) -> Origin:
-    stack = node.meta.get("nn_module_stack") or {}
-    module = list(stack.values())[-1][0] if stack else ""
-    frames = [
-        frame for frame in _FRAME.findall(node.meta.get("stack_trace") or "") if "torch" not in Path(frame[0]).parts
-    ]
-    source = f"{Path(frames[-1][0]).name}:{frames[-1][1]}" if frames else ""
-    return Origin(module, source, _name(node.target))
-
-
-def _name(target: Any) -> str:
-    return str(getattr(target, "__name__", target)).split(".")[0].strip("_")
-
-
 def _dtype(tensor: torch.Tensor) -> str:
     return str(tensor.dtype).removeprefix("torch.")
 
@@ -91,7 +75,7 @@ def _writes_through_alias(node: fx.Node) -> bool:
         return isinstance(node.target, torch._ops.HigherOrderOperator)
     written = node.all_input_nodes[0]
     shared = written.op == "placeholder" or _is_view(written) or any(_is_view(user) for user in written.users)
-    return shared or _name(node.target) not in _HANDLERS or _name(node.target) == "copy"
+    return shared or operator_name(node.target) not in _HANDLERS or operator_name(node.target) == "copy"
 
 
 def _walk(module: fx.GraphModule, arguments: Sequence[Any], origin: Origin | None = None) -> Any:
@@ -122,13 +106,13 @@ def _apply(node: fx.Node, args: Any, kwargs: dict[str, Any], origin: Origin, str
     if example is None:
         return None
     if not isinstance(target, torch._ops.OpOverload):
-        raise Unliftable(f"{_name(target)} is not an ATen operator")
+        raise Unliftable(f"{operator_name(target)} is not an ATen operator")
     if not all(isinstance(size, int) for leaf in pytree.tree_leaves(example) for size in getattr(leaf, "shape", ())):
-        raise Unliftable(f"the shape of {_name(target)} depends on the data")
+        raise Unliftable(f"the shape of {operator_name(target)} depends on the data")
     try:
-        if _name(target) not in _HANDLERS:
+        if operator_name(target) not in _HANDLERS:
             return _decomposed(target, args, kwargs, operands, origin)
-        result = _HANDLERS[_name(target)](Call.of(target, args, kwargs, example))
+        result = _HANDLERS[operator_name(target)](Call.of(target, args, kwargs, example))
         if isinstance(result, Node) and (result.shape, result.dtype) != (tuple(example.shape), _dtype(example)):
             raise NoPlainForm
         # A handler marks the results that it cannot give, such as a pool's indices.
@@ -147,7 +131,7 @@ def _apply(node: fx.Node, args: Any, kwargs: dict[str, Any], origin: Origin, str
 @cache
 def _decompositions() -> dict[Any, Any]:
     table = torch._decomp.core_aten_decompositions()
-    return {op: rule for op, rule in table.items() if _name(op) not in _HANDLERS}
+    return {op: rule for op, rule in table.items() if operator_name(op) not in _HANDLERS}
 
 
 def _decomposed(target: Any, args: Any, kwargs: dict[str, Any], operands: list[Node], origin: Origin) -> Any:
@@ -163,7 +147,10 @@ def _decomposed(target: Any, args: Any, kwargs: dict[str, Any], operands: list[N
         traced = make_fx(call, _decompositions())(*examples)
     except Exception as error:
         raise NoPlainForm from error
-    if any(_name(node.target) == _name(target) or _writes_through_alias(node) for node in traced.graph.nodes):
+    if any(
+        operator_name(node.target) == operator_name(target) or _writes_through_alias(node)
+        for node in traced.graph.nodes
+    ):
         raise NoPlainForm
     return _walk(traced, operands, origin)
 

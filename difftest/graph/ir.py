@@ -76,6 +76,8 @@ class Node:
     attrs: Mapping[str, Any] = field(default_factory=dict)
     dtype: str = "float32"
     origin: Origin = Origin()
+    # Stays the same when a substitution upstream makes a copy of the node.
+    identity: object = field(default_factory=object)
 
     def __getitem__(self, name: str) -> Any:
         return self.attrs[name]
@@ -97,11 +99,15 @@ class Node:
 
     def on(self, *inputs: Node) -> Node:
         """The same operator on other inputs of the same shapes."""
-        return replace(self, inputs=inputs)
+        return replace(self, inputs=inputs, identity=object())
+
+    def resized(self, shape: Sequence[int], *inputs: Node) -> Node:
+        """The same operator on inputs that give it another shape."""
+        return replace(self, inputs=inputs, shape=tuple(shape), identity=object())
 
     def having(self, **attrs: Any) -> Node:
         """The same operator with attributes changed in a way that keeps its shape."""
-        return replace(self, attrs={**self.attrs, **attrs})
+        return replace(self, attrs={**self.attrs, **attrs}, identity=object())
 
     def hinted(self, **hints: Any) -> Node:
         return self.having(hints={**self.hints, **hints})

@@ -13,9 +13,11 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from difftest.graph.from_torch import Operand
-from difftest.graph.ir import BINARY, COMPARISONS, RECURRENT, REDUCTIONS, Graph, Node
+from difftest.graph.ir import BINARY, COMPARISONS, RECURRENT, REDUCTIONS, UNARY, Graph, Node
+from difftest.graph.windows import even_padding, pool_padding, real_share
 
 Constant = Callable[[np.ndarray], Tensor]
+Step = Callable[[Node, Sequence[Tensor]], Tensor]
 aten = torch.ops.aten
 
 
@@ -24,12 +26,40 @@ def _tensor(array: np.ndarray) -> Tensor:
 
 
 def evaluate(graph: Graph, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """Run the float graph on inputs that are already in its layout."""
-    values = {node: _tensor(array) for node, array in zip(graph.inputs, inputs, strict=True)}
+    """Run the float graph on one sample that is already in its layout."""
+    return [array[0] for array in run(graph, [np.asarray(array)[None] for array in inputs])]
+
+
+def run(graph: Graph, inputs: Sequence[np.ndarray], step: Step | None = None) -> list[np.ndarray]:
+    """Run the samples along the first axis of `inputs`. `step` computes each node in place of `apply_to_each`."""
+    count = len(inputs[0])
+    given = {node: _tensor(array) for node, array in zip(graph.inputs, inputs, strict=True)}
+    readers = {node: len(users) + (node in graph.outputs) for node, users in graph.users.items()}
+    values: dict[Node, Tensor] = {}
     with torch.no_grad():
-        for node in graph.nodes[len(graph.inputs) :]:
-            values[node] = apply(node, [values[operand] for operand in node.inputs])
-    return [values[node].numpy() for node in graph.outputs]
+        for node in graph.nodes:
+            operands = [given.pop(node)] if node.op == "input" else [values[operand] for operand in node.inputs]
+            values[node] = (step or apply_to_each)(node, operands)
+            for operand in set(node.inputs):
+                readers[operand] -= 1
+                if not readers[operand]:
+                    del values[operand]
+    return [values[node].expand(count, *node.shape).numpy() for node in graph.outputs]
+
+
+def apply_to_each(node: Node, operands: Sequence[Tensor]) -> Tensor:
+    """Operands and result have a first axis of samples, which has size 1 for a constant."""
+    if node.op in ("input", "const"):
+        return operands[0] if operands else apply(node, [])[None]
+    count = max(map(len, operands))
+    if node.op in UNARY | BINARY:
+        return apply(node, operands)
+    operands = [operand.expand(count, *operand.shape[1:]) for operand in operands]
+    if node.op in _CHANNELS_FIRST:
+        return apply(node, [operands[0].flatten(0, 1)]).reshape(count, *node.shape)
+    if count == 1 or node.op in RECURRENT or node.op == "opaque":
+        return torch.stack([apply(node, sample) for sample in zip(*operands, strict=True)])
+    return torch.vmap(lambda *sample: apply(node, sample))(*operands)
 
 
 def apply(node: Node, operands: Sequence[Tensor], constant: Constant = _tensor) -> Tensor:
@@ -69,22 +99,9 @@ def _flat_pads(padding: Sequence[int]) -> list[int]:
     return [side for pair in reversed(pairs) for side in pair]
 
 
-def _even_padding(node: Node, x: Tensor, reach: Sequence[int]) -> tuple[list[int], list[int]]:
-    """Split padding into the even kind that PyTorch's layers take and a remainder, (before, after) for each axis."""
-    even, rest = [], []
-    for axis, span in enumerate(reach):
-        before, after = node["padding"][2 * axis : 2 * axis + 2]
-        count = (x.shape[2 + axis] + 2 * before - span) // node["stride"][axis] + 1
-        both = before if count == node.shape[1 + axis] else min(before, after)
-        even.append(both)
-        rest += [0, 0] if count == node.shape[1 + axis] else [before - both, after - both]
-    return even, rest
-
-
 def _conv(node: Node, x: Tensor, constant: Constant) -> Tensor:
     weight, bias = np.moveaxis(node["weight"], -1, 1), node["bias"]
-    reach = [(size - 1) * step + 1 for size, step in zip(weight.shape[2:], node["dilation"], strict=True)]
-    even, rest = _even_padding(node, x, reach)
+    even, rest = even_padding(node)
     x = F.pad(x, _flat_pads(rest)) if any(rest) else x
     run = F.conv2d if node.op == "conv" else F.conv3d
     offsets = None if bias is None else constant(bias)
@@ -102,17 +119,15 @@ def _deconv(node: Node, x: Tensor, constant: Constant) -> Tensor:
 
 def _pool(node: Node, x: Tensor, constant: Constant) -> Tensor:
     kernel, stride = node["kernel"], node["stride"]
-    even, rest = _even_padding(node, x, kernel)
-    if not any(rest) and all(2 * side <= size for side, size in zip(even, kernel, strict=True)):
+    if (form := pool_padding(node)) is not None:
+        margins, ceil = form
         if node.op == "max_pool":
-            return F.max_pool2d(x, kernel, stride, even)
-        return F.avg_pool2d(x, kernel, stride, even, count_include_pad=False)
+            return F.max_pool2d(x, kernel, stride, margins, ceil_mode=ceil)
+        return F.avg_pool2d(x, kernel, stride, margins, ceil, count_include_pad=False)
     pads = _flat_pads(node["padding"])
     if node.op == "max_pool":
         return F.max_pool2d(F.pad(x, pads, "replicate"), kernel, stride)
-    with torch._C._DisableTorchDispatch():
-        real_share = F.avg_pool2d(F.pad(torch.ones(1, 1, *node.inputs[0].shape[1:3]), pads), kernel, stride).numpy()
-    return F.avg_pool2d(F.pad(x, pads), kernel, stride) * constant(1 / real_share)
+    return F.avg_pool2d(F.pad(x, pads), kernel, stride) * constant(1 / real_share(node))
 
 
 def _resize(node: Node, x: Tensor, _: Constant) -> Tensor:
@@ -145,7 +160,7 @@ def _clamp(node: Node, x: Tensor) -> Tensor:
 
 def _slice(node: Node, x: Tensor) -> Tensor:
     for axis, (start, step, size) in enumerate(zip(node["starts"], node["steps"], node.shape, strict=True)):
-        if size != x.shape[axis]:
+        if size != node.inputs[0].shape[axis]:
             x = aten.slice(x, axis, start, start + (size - 1) * step + 1, step)
     return x
 
@@ -155,9 +170,9 @@ def _pad(node: Node, x: Tensor) -> Tensor:
         return F.pad(x, [side for pair in reversed(node["pads"]) for side in pair], value=node["value"])
     for axis, pair in enumerate(node["pads"]):
         if any(pair):
-            last = x.movedim(axis, -1)
-            padded = F.pad(last.reshape(1, -1, last.shape[-1]), pair, node["mode"])
-            x = padded.reshape(*last.shape[:-1], -1).movedim(-1, axis)
+            others = (*node.shape[:axis], *node.inputs[0].shape[axis + 1 :])
+            rows = x.movedim(axis, -1).reshape(1, math.prod(others), -1)
+            x = F.pad(rows, pair, node["mode"]).reshape(*others, -1).movedim(-1, axis)
     return x
 
 

@@ -1,0 +1,42 @@
+"""ExecuTorch's documented way to quantise a model for an Ethos-U."""
+
+import numpy as np
+import torch
+from executorch.backends.arm.quantizer import EthosUQuantizer, get_symmetric_quantization_config
+from torch.export import ExportedProgram
+from torch.utils import _pytree as pytree
+from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+
+from difftest import stage
+from difftest.flows import internals
+from difftest.flows.executorch import compile_spec
+from difftest.graph.origins import mark_origins
+from difftest.samples import Batch
+from difftest.target import Target
+
+
+def quantise(module: torch.fx.GraphModule, calibration: Batch, target: Target) -> torch.fx.GraphModule:
+    stage.enter("quantise")
+    mark_origins(module.graph)
+    quantizer = EthosUQuantizer(compile_spec(target))
+    quantizer.set_global(get_symmetric_quantization_config())
+    with internals.faster():
+        prepared = prepare_pt2e(module, quantizer)
+        run(prepared, calibration)
+        return convert_pt2e(prepared)
+
+
+def export(module: torch.nn.Module, examples: Batch) -> ExportedProgram:
+    with internals.faster():
+        return torch.export.export(module, _tensors(next(examples.each())))
+
+
+def run(module: torch.nn.Module, batch: Batch) -> list[np.ndarray]:
+    with torch.no_grad():
+        results = [pytree.tree_leaves(module(*_tensors(sample))) for sample in batch.each()]
+    return [torch.stack(tensors).numpy() for tensors in zip(*results, strict=True)]
+
+
+def _tensors(sample: tuple[np.ndarray, ...]) -> tuple[torch.Tensor, ...]:
+    # Copies, since a model may work in place on its input.
+    return tuple(torch.from_numpy(array.copy()) for array in sample)

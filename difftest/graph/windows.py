@@ -1,0 +1,57 @@
+"""The geometry of convolutions and pools."""
+
+import numpy as np
+
+from difftest.graph.ir import Node
+
+
+def kernel_of(node: Node) -> tuple[int, ...]:
+    return node["kernel"] if "kernel" in node.attrs else node["weight"].shape[1:-1]
+
+
+def reach_of(node: Node) -> list[int]:
+    """The kernel's size with its dilation."""
+    steps = node.attrs.get("dilation", (1, 1))
+    return [(size - 1) * step + 1 for size, step in zip(kernel_of(node), steps, strict=True)]
+
+
+def is_depthwise(node: Node) -> bool:
+    return node["groups"] > 1 and node["groups"] == node.inputs[0].shape[-1]
+
+
+def even_padding(node: Node) -> tuple[list[int], list[int]]:
+    """Split padding into the even kind that PyTorch's layers take and a remainder, (before, after) for each axis."""
+    even, rest = [], []
+    for axis, reach in enumerate(reach_of(node)):
+        before, after = node["padding"][2 * axis : 2 * axis + 2]
+        count = (node.inputs[0].shape[1 + axis] + 2 * before - reach) // node["stride"][axis] + 1
+        even.append(before)
+        rest += [0, 0] if count == node.shape[1 + axis] else [before, after]
+    # Vela takes a pad into the convolution after it, but only if that has no padding of its own.
+    return ([0] * len(even), list(node["padding"])) if any(rest) else (even, rest)
+
+
+def pool_padding(node: Node) -> tuple[list[int], bool] | None:
+    """The padding and ceil mode with which PyTorch's pool does the same, if there are any."""
+    margins = list(node["padding"][::2])
+    if any(2 * margin > size for margin, size in zip(margins, node["kernel"], strict=True)):
+        return None
+    for ceil in (False, True):
+        counts = []
+        for size, margin, kernel, step in zip(
+            node.inputs[0].shape[1:3], margins, node["kernel"], node["stride"], strict=True
+        ):
+            count = (size + 2 * margin - kernel + ceil * (step - 1)) // step + 1
+            counts.append(count - (ceil and (count - 1) * step >= size + margin))
+        if tuple(counts) == node.shape[1:3]:
+            return margins, ceil
+    return None
+
+
+def real_share(node: Node) -> np.ndarray:
+    """For each window of a pool, [rows, columns], the share of it that is not padding."""
+    shares = []
+    for axis, (kernel, step) in enumerate(zip(node["kernel"], node["stride"], strict=True)):
+        starts = np.arange(node.shape[1 + axis]) * step - node["padding"][2 * axis]
+        shares.append((np.minimum(starts + kernel, node.inputs[0].shape[1 + axis]) - np.maximum(starts, 0)) / kernel)
+    return np.outer(*shares).astype(np.float32)

@@ -1,0 +1,20 @@
+"""The `stock` leg: the model as written, through ExecuTorch's documented recipe."""
+
+from torch.export import ExportedProgram
+
+from difftest import stage
+from difftest.flows import executorch, recipe
+from difftest.legs.pte import measure
+from difftest.legs.result import LegResult, describe, failed
+from difftest.samples import Samples
+from difftest.target import Target
+
+
+def run(program: ExportedProgram, samples: Samples, target: Target) -> LegResult:
+    """`program` takes and returns plain tensors, in the order of `samples`. It is left as it was."""
+    try:
+        quantised = recipe.quantise(program.module(check_guards=False), samples.calibration, target)
+        lowered = executorch.lower(recipe.export(quantised, samples.calibration), target)
+        return measure(lowered, lambda batch: recipe.run(quantised, batch), samples, target)
+    except (Exception, SystemExit) as error:
+        return failed(stage.current(), describe(error))

@@ -1,0 +1,86 @@
+"""Every scale, zero point and integer weight of a graph, from samples."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+
+from difftest.graph.ir import Graph, Node
+from difftest.graph.to_torch import apply, apply_to_each, run
+from difftest.quantise.groups import Group, groups_of
+from difftest.quantise.primitives import TABLES, is_primitive
+from difftest.quantise.ranges import Encoding, Tail, fit, unsaturated
+from difftest.quantise.weights import Filter, quantise_filter
+from difftest.quantise.widths import match_widths
+
+
+@dataclass(frozen=True)
+class Quantised:
+    graph: Graph
+    encodings: dict[Node, Encoding]
+    filters: dict[Node, Filter]
+
+
+class Calibration:
+    """One run over the samples, from which the graph can be quantised in several ways."""
+
+    def __init__(self, graph: Graph, inputs: Sequence[np.ndarray]) -> None:
+        self.graph = match_widths(graph)
+        self._groups = groups_of(self.graph)
+        self._readers = {node: readers for group in self._groups for node, readers in group.read.items()}
+        self._tails: dict[Node, tuple[Tail, Tail]] = {}
+        self._means: dict[Node, np.ndarray] = {}
+        run(self.graph, inputs, self._observe)
+
+    def _observe(self, node: Node, operands: Sequence[torch.Tensor]) -> torch.Tensor:
+        value = apply_to_each(node, operands)
+        if node.op == "conv":
+            self._means[node] = operands[0].mean((0, 1, 2, 3)).nan_to_num(0, 0, 0).numpy()
+        if node in self._readers:
+            # An argmax only compares the winners with their nearest rivals.
+            ranked = all(reader is not None and reader.op == "argmax" for reader in self._readers[node])
+            values = (value.amax(-1) if ranked else value).reshape(len(value), -1).numpy()
+            if not np.isfinite(values.sum()):
+                values = np.nan_to_num(values, nan=0, posinf=0, neginf=0)
+            self._tails[node] = Tail.of(-values), Tail.of(values)
+        return value
+
+    def quantise(self, caution: float) -> Quantised:
+        encodings: dict[Node, Encoding] = {}
+        for group in self._groups:
+            spans = [self._span(node, group, caution) for node in group.read]
+            low, high = min((span[0] for span in spans), default=0), max((span[1] for span in spans), default=0)
+            encodings |= dict.fromkeys(group.members, Encoding.covering(low, high, group.bits))
+        filters = {
+            node: quantise_filter(node, encodings[node.inputs[0]], encodings[node], means)
+            for node, means in self._means.items()
+            if is_primitive(node)
+        }
+        return Quantised(self.graph, encodings, filters)
+
+    def _span(self, node: Node, group: Group, caution: float) -> tuple[float, float]:
+        low, high = fit(*self._tails[node], group.bits, 0 if node.op == "const" else caution)
+        least, most = _bounds(node)
+        low, high = max(low, least), min(high, most)
+        tables = [reader for reader in group.read[node] if reader is not None and reader.op in TABLES]
+        if len(tables) < len(group.read[node]):
+            return low, high
+        spans = [unsaturated(partial(_table, table), low, high, group.bits) for table in tables]
+        return min(span[0] for span in spans), max(span[1] for span in spans)
+
+
+def _table(node: Node, points: np.ndarray) -> np.ndarray:
+    return apply(node, [torch.from_numpy(points)]).numpy()
+
+
+def _bounds(node: Node) -> tuple[float, float]:
+    """What no input can make a tensor exceed."""
+    while node.op in ("reshape", "permute", "slice"):
+        node = node.inputs[0]
+    if node.op == "clamp":
+        return node["low"], node["high"]
+    if node.op in ("sigmoid", "hardsigmoid", "tanh", "erf", "sin", "cos"):
+        return -1.0, 1.0
+    return node.hints.get("bounds", (-np.inf, np.inf))

@@ -1,0 +1,177 @@
+"""A quantised graph as the exported program that ExecuTorch's Arm backend expects.
+
+Arithmetic sits between dequantise and quantise operators, as `convert_pt2e` leaves it. Data moves as integers.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+import torch.ao.quantization.fx._decomposed  # noqa: F401  Registers the quantised operators.
+from torch.export import ExportedProgram
+
+from difftest.flows import internals
+from difftest.graph.ir import Node, Shape
+from difftest.graph.to_fx import Writer
+from difftest.graph.to_torch import apply
+from difftest.graph.windows import even_padding, pool_padding
+from difftest.quantise.calibrate import Quantised
+from difftest.quantise.primitives import is_primitive
+from difftest.quantise.ranges import Encoding
+from difftest.record import Io, Tensor
+
+aten, quantised_ops = torch.ops.aten, torch.ops.quantized_decomposed
+# The mark with which the Arm quantiser tells the partitioner that an operator was quantised.
+_FOR_NPU = {"_arm_annotation_info": {"quantized": True}}
+_TO_NCHW, _TO_NHWC = [0, 3, 1, 2], [0, 2, 3, 1]
+
+
+def describe_io(model: Quantised) -> Io:
+    def tensor(node: Node, permutation: Shape) -> Tensor:
+        encoding = model.encodings.get(node)
+        return {
+            "shape": list(node.shape),
+            "dtype": _stored_dtype(model, node),
+            "permutation": list(permutation),
+            "scale": None if encoding is None else encoding.scale,
+            "zero_point": None if encoding is None else encoding.zero_point,
+        }
+
+    graph = model.graph
+    return {
+        "inputs": list(map(tensor, graph.inputs, graph.input_permutations)),
+        "outputs": list(map(tensor, graph.outputs, graph.output_permutations)),
+    }
+
+
+def _stored_dtype(model: Quantised, node: Node) -> str:
+    if node in model.encodings:
+        return f"int{model.encodings[node].bits}"
+    return "int32" if _is_npu_index(node) else node.dtype
+
+
+def _is_npu_index(node: Node) -> bool:
+    return _is_npu_index(node.inputs[0]) if node.op == "reshape" else node.op == "argmax" and is_primitive(node)
+
+
+def export(model: Quantised) -> ExportedProgram:
+    examples = tuple(
+        torch.zeros(node.shape, dtype=getattr(torch, _stored_dtype(model, node))) for node in model.graph.inputs
+    )
+    with internals.faster():
+        return torch.export.export(_Emitter(model).module(), examples)
+
+
+class _Emitter:
+    def __init__(self, model: Quantised) -> None:
+        self.model = model
+        self.writer = Writer()
+        self.values = {node: self.writer.input(index) for index, node in enumerate(model.graph.inputs)}
+
+    def module(self) -> torch.fx.GraphModule:
+        graph = self.model.graph
+        for node in graph.nodes[len(graph.inputs) :]:
+            on_npu = is_primitive(node) or _is_npu_index(node)
+            with self.writer.origin(node.origin, **(_FOR_NPU if on_npu else {})):
+                self.values[node] = self._on_npu(node) if on_npu else self._on_cpu(node)
+        return self.writer.finish([self.values[node] for node in graph.outputs])
+
+    def _real(self, node: Node, value: Any) -> Any:
+        if node not in self.model.encodings:
+            return value.long() if _is_npu_index(node) else value
+        return quantised_ops.dequantize_per_tensor.default(value, *_arguments(self.model.encodings[node]))
+
+    def _stored(self, node: Node, value: Any) -> Any:
+        if node not in self.model.encodings:
+            return value
+        return quantised_ops.quantize_per_tensor.default(value, *_arguments(self.model.encodings[node]))
+
+    def _reals(self, node: Node) -> list[Any]:
+        return [self._real(operand, self.values[operand]) for operand in node.inputs]
+
+    def _on_cpu(self, node: Node) -> Any:
+        return self._stored(node, apply(node, self._reals(node), self.writer.constant))
+
+    def _on_npu(self, node: Node) -> Any:
+        encoding = self.model.encodings.get(node)
+        if node.op == "const":
+            return self.writer.constant(node["value"] if encoding is None else encoding.encode(node["value"]))
+        x = self.values[node.inputs[0]]
+        if node.op == "reshape":
+            return aten.view_copy.default(x, list(node.shape))
+        if node.op == "argmax":
+            index = aten.argmax.default(self._reals(node)[0], 2)
+            return aten.view_copy.default(aten._to_copy.default(index, dtype=torch.int32), list(node.shape))
+        assert encoding is not None
+        match node.op:
+            case "permute":
+                return aten.permute_copy.default(x, list(node["order"]))
+            case "slice":
+                for axis, (start, size) in enumerate(zip(node["starts"], node.shape, strict=True)):
+                    x = aten.slice_copy.Tensor(x, axis, start, start + size) if size < node.inputs[0].shape[axis] else x
+                return x
+            case "concat":
+                return aten.cat.default([self.values[operand] for operand in node.inputs], node["axis"])
+            case "pad":
+                return _pad(x, node["pads"], int(encoding.encode(node["value"])))
+            case "flip" | "tile":
+                return (
+                    aten.flip.default(x, list(node["axes"]))
+                    if node.op == "flip"
+                    else aten.repeat.default(x, list(node["repeats"]))
+                )
+            case "clamp":
+                bounds = tuple(int(encoding.encode(node[end])) for end in ("low", "high"))
+                saturated = bounds == encoding.codes and node.inputs[0].op not in ("input", "reshape")
+                return x if saturated else aten.clamp.default(x, *bounds)
+            case "conv":
+                return self._conv(node, x)
+            case "max_pool" | "avg_pool" | "resize":
+                return self._channels_first(node, x, lambda real: _windowed(node, real))
+            case "matmul":
+                return self._stored(node, aten.bmm.default(*self._reals(node)))
+            case "maximum" | "minimum":
+                # Without the clamp, ExecuTorch joins this to the next elementwise operator in 32 bits.
+                return aten.clamp.default(self._on_cpu(node), *encoding.codes)
+        return self._on_cpu(node)
+
+    def _channels_first(self, node: Node, x: Any, compute: Callable[[Any], Any]) -> Any:
+        real = self._real(node.inputs[0], aten.permute_copy.default(x, _TO_NCHW))
+        return aten.permute_copy.default(self._stored(node, compute(real)), _TO_NHWC)
+
+    def _conv(self, node: Node, x: Any) -> Any:
+        stored, source, constant = self.model.filters[node], self.model.encodings[node.inputs[0]], self.writer.constant
+        even, rest = even_padding(node)
+        if any(rest):
+            x = _pad(x, [(0, 0), rest[:2], rest[2:], (0, 0)], source.zero_point)
+
+        def dequantised(codes: np.ndarray, scale: np.ndarray, peak: int) -> Any:
+            operands = constant(codes), constant(scale), constant(np.zeros(len(scale), np.int64))
+            return quantised_ops.dequantize_per_channel.default(
+                *operands, 0, -peak, peak, getattr(torch, codes.dtype.name)
+            )
+
+        weight = dequantised(np.moveaxis(stored.weight, 3, 1), stored.scale, 127)
+        bias = dequantised(stored.bias, stored.scale * np.float32(source.scale), 2**31 - 1)
+        geometry = list(node["stride"]), even, list(node["dilation"]), False, [0, 0], node["groups"]
+        return self._channels_first(node, x, lambda real: aten.convolution.default(real, weight, bias, *geometry))
+
+
+def _arguments(encoding: Encoding) -> tuple[Any, ...]:
+    return encoding.scale, encoding.zero_point, *encoding.codes, getattr(torch, f"int{encoding.bits}")
+
+
+def _pad(x: Any, pads: Any, code: int) -> Any:
+    return aten.constant_pad_nd.default(x, [side for pair in reversed(pads) for side in pair], code)
+
+
+def _windowed(node: Node, x: Any) -> Any:
+    if node.op == "resize":
+        return aten.upsample_nearest2d.vec(x, list(node.shape[1:3]), None)
+    form = pool_padding(node)
+    assert form is not None
+    margins, ceil = form
+    if node.op == "max_pool":
+        return aten.max_pool2d.default(x, list(node["kernel"]), list(node["stride"]), margins, [1, 1], ceil)
+    return aten.avg_pool2d.default(x, list(node["kernel"]), list(node["stride"]), margins, ceil, False)

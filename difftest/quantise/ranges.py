@@ -1,0 +1,105 @@
+"""Choosing a tensor's range: the one with the least expected error on samples not yet seen."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+_MOST_TAIL_VALUES = 2048
+_VALUES_FOR_TAIL_SLOPE = 12
+
+
+@dataclass(frozen=True)
+class Encoding:
+    scale: float
+    zero_point: int
+    bits: int
+
+    @staticmethod
+    def covering(low: float, high: float, bits: int) -> "Encoding":
+        low, high = min(low, 0.0), max(high, 0.0)
+        if high - low < 1e-20:
+            high = 1e-3
+        if bits == 16:  # The NPU's 16-bit tensors have no zero point.
+            return Encoding(float(np.float32(max(-low, high) / 32767)), 0, bits)
+        scale = float(np.float32((high - low) / 255))
+        return Encoding(scale, int(np.clip(round(-low / scale), 0, 255)) - 128, bits)
+
+    @property
+    def codes(self) -> tuple[int, int]:
+        return -(1 << self.bits - 1), (1 << self.bits - 1) - 1
+
+    def encode(self, values: np.ndarray | float) -> np.ndarray:
+        return np.clip(np.rint(np.divide(values, self.scale)) + self.zero_point, *self.codes).astype(f"int{self.bits}")
+
+    def fake(self, values: torch.Tensor) -> torch.Tensor:
+        low, high = (code - self.zero_point for code in self.codes)
+        return (values / self.scale).nan_to_num_().round_().clamp_(low, high).mul_(self.scale)
+
+
+@dataclass(frozen=True)
+class Tail:
+    """The largest values of a tensor, in falling order, and how fast the values thin out beyond them."""
+
+    values: np.ndarray
+    slope: float
+    count: int
+
+    @staticmethod
+    def of(samples: np.ndarray) -> "Tail":
+        """`samples` is [samples, values]; infinities have been removed."""
+        flat = samples.reshape(-1)
+        keep = min(len(flat), max(4 * _VALUES_FOR_TAIL_SLOPE, min(len(flat) // 200, _MOST_TAIL_VALUES)))
+        if (step := keep // 32) > 1:
+            rough = flat[::step]
+            above = flat[flat >= np.partition(rough, -64)[-64]]
+            flat = above if len(above) >= keep else flat
+        top = np.sort(np.partition(flat, -keep)[-keep:])[::-1].astype(np.float64)
+        # The values of one sample rise and fall together, so the samples' own maxima are asked too.
+        return Tail(top, max(_mean_excess(top), _mean_excess(np.sort(samples.max(1))[::-1])), samples.size)
+
+    def clipping(self, limits: np.ndarray) -> np.ndarray:
+        """The expected squared error of clipping at each limit, with an exponential tail beyond the values seen."""
+        seen = (np.maximum(self.values - limits[:, None], 0) ** 2).sum(1)
+        short = np.maximum(self.values[0] - limits, 0)
+        beyond = np.exp(-np.maximum(limits - self.values[0], 0) / max(self.slope, 1e-30))
+        return (seen + short**2 + 2 * self.slope * short + 2 * self.slope**2 * beyond) / self.count
+
+
+def _mean_excess(falling: np.ndarray) -> float:
+    count = min(_VALUES_FOR_TAIL_SLOPE, len(falling) // 4)
+    return float((falling[:count] - falling[count]).mean()) if count else 0.0
+
+
+def fit(below: Tail, above: Tail, bits: int, caution: float) -> tuple[float, float]:
+    """`below` is the tail of the negated values. `caution` weighs clipping against rounding; 0 keeps the extremes."""
+    ends = [max(float(tail.values[0]), 0.0) for tail in (below, above)]
+    if not caution:
+        return -ends[0], ends[1]
+    steps = 255 if bits == 8 else 2048  # A 16-bit range is kept tight for the tables, which have 512 segments.
+    for side, tail in [(1, above), (0, below)] * 2:
+        # Values that never change sign, as after a ReLU, are taken to stay that way.
+        if tail.values[0] > 0:
+            limits = np.linspace(max(tail.values[-1], tail.values[0] / 2), tail.values[0], 16)
+            limits = np.append(limits, tail.values[0] + tail.slope * np.linspace(0.25, 6, 24))
+            errors = ((limits + ends[1 - side]) / steps) ** 2 / 12 + caution * tail.clipping(limits)
+            ends[side] = float(limits[errors.argmin()])
+    return -ends[0], ends[1]
+
+
+def unsaturated(
+    function: Callable[[np.ndarray], np.ndarray], low: float, high: float, bits: int
+) -> tuple[float, float]:
+    """Leave out the ends of a range over which `function` changes by less than its result can show."""
+    points = np.linspace(low, high, 513, dtype=np.float32)
+    values = function(points)
+    if not np.isfinite(values).all():
+        return low, high
+    tolerance = np.ptp(values) / (1024 if bits == 8 else 32768)
+
+    def flat_run(ordered: np.ndarray) -> int:
+        return int((np.maximum.accumulate(ordered) - np.minimum.accumulate(ordered) <= tolerance).sum()) - 1
+
+    first, last = flat_run(values), len(points) - 1 - flat_run(values[::-1])
+    return (float(points[first]), float(points[last])) if first < last else (low, high)

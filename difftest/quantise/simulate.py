@@ -1,0 +1,40 @@
+"""The fake-quantised graph. It guides the search and is the yardstick for the compilers; it is never a leg's score."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from difftest.graph.ir import Node
+from difftest.graph.to_torch import apply, apply_to_each, run
+from difftest.quantise.calibrate import Quantised
+from difftest.quantise.primitives import TABLES
+from difftest.quantise.ranges import Encoding
+
+_TABLE_SEGMENTS = 512
+
+
+def simulate(model: Quantised, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+    return run(model.graph, inputs, lambda node, operands: quantised_step(model, node, operands))
+
+
+def quantised_step(model: Quantised, node: Node, operands: Sequence[Tensor]) -> Tensor:
+    encoding = model.encodings.get(node)
+    if node in model.filters:
+        stored, source = model.filters[node], model.encodings[node.inputs[0]]
+        weight = stored.weight * stored.scale.reshape(-1, 1, 1, 1)
+        node = node.having(weight=weight, bias=(stored.bias * stored.scale * source.scale).astype(np.float32))
+    if encoding is not None and encoding.bits == 16 and node.op in TABLES:
+        return encoding.fake(_interpolated(node, operands[0], model.encodings[node.inputs[0]], encoding))
+    value = apply_to_each(node, operands)
+    return value if encoding is None else encoding.fake(value)
+
+
+def _interpolated(node: Node, x: Tensor, source: Encoding, result: Encoding) -> Tensor:
+    """A 16-bit table is a line between each two of its entries."""
+    spacing = source.scale * 65536 / _TABLE_SEGMENTS
+    entries = result.fake(apply(node, [(torch.arange(_TABLE_SEGMENTS + 1) - _TABLE_SEGMENTS // 2) * spacing]))
+    position = x / spacing + _TABLE_SEGMENTS // 2
+    index = position.floor().clamp(0, _TABLE_SEGMENTS - 1).long()
+    return torch.lerp(entries[index], entries[index + 1], position - index)

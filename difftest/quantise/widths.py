@@ -1,0 +1,68 @@
+"""Which tensors have 16 bits, with conversions wherever an operator needs its operands alike."""
+
+from difftest.graph import build
+from difftest.graph.ir import Graph, Node
+from difftest.quantise.primitives import ARITHMETIC, SELECTING, TABLES, is_primitive
+
+
+def wide(node: Node) -> Node:
+    """Ask for a 16-bit result. Only a convolution or arithmetic can change the width."""
+    return node.hinted(bits=16)
+
+
+def rescaled(x: Node, bits: int = 8) -> Node:
+    """The same values in a scale and width of their own."""
+    return build.binary("mul", x, 1.0).hinted(bits=bits)
+
+
+def bits_of(graph: Graph) -> dict[Node, int]:
+    """For a graph whose widths are matched."""
+    bits: dict[Node, int] = {}
+    for node in graph.nodes:
+        bits[node] = _result_bits(node, [bits[operand] for operand in node.inputs if operand.op != "const"])
+    for node in graph.nodes:
+        if node.op == "const" and graph.users[node]:
+            user = graph.users[node][0]
+            bits[node] = max((bits[other] for other in user.inputs if other.op != "const"), default=8)
+    return bits
+
+
+def _result_bits(node: Node, operands: list[int]) -> int:
+    if not node.inputs or not is_primitive(node):
+        return 8
+    if node.op == "conv" or node.op in ARITHMETIC:
+        return node.hints.get("bits", 8)
+    return max(operands, default=8) if node.op in TABLES | SELECTING or node.op == "avg_pool" else 8
+
+
+def match_widths(graph: Graph) -> Graph:
+    """Also give each reader a constant of its own, and make the NPU write every output."""
+    built: dict[Node, Node] = {}
+    bits: dict[Node, int] = {}
+    converted: dict[tuple[Node, int], Node] = {}
+
+    def having(node: Node, width: int, reader: Node) -> Node:
+        if node.op == "const":
+            return node.on()
+        if bits[node] != width and (node, width) not in converted:
+            converted[node, width] = made = rescaled(node, width)
+            made.origin, bits[made] = reader.origin, width
+        return converted.get((node, width), node)
+
+    for node in graph.nodes:
+        operands = [built[operand] for operand in node.inputs]
+        width = max((bits[operand] for operand in operands), default=8)
+        if not is_primitive(node) or node.op in ("matmul", "argmax"):
+            width = 8
+        matched = tuple(having(operand, width, node) for operand in operands)
+        built[node] = node if matched == node.inputs else node.on(*matched)
+        bits[built[node]] = _result_bits(node, [width])
+
+    def output(node: Node) -> Node:
+        source = node.inputs[0] if node.op == "reshape" else node
+        if source.op == "input" and node.dtype == "float32":
+            return rescaled(node)
+        return having(node, 8, node)
+
+    outputs = tuple(output(built[node]) for node in graph.outputs)
+    return Graph(graph.inputs, outputs, graph.input_permutations, graph.output_permutations)

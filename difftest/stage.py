@@ -1,0 +1,24 @@
+"""Which stage a job has reached, kept where it can still be read after the job's process has died."""
+
+from pathlib import Path
+
+_current = "start"
+_file: Path | None = None
+
+
+def report_to(path: Path | None) -> None:
+    """Start a job. Its stages are also written to `path`."""
+    global _file
+    _file = path
+    enter("start")
+
+
+def enter(name: str) -> None:
+    global _current
+    _current = name
+    if _file is not None:
+        _file.write_text(name, encoding="utf-8")
+
+
+def current() -> str:
+    return _current

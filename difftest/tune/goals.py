@@ -1,0 +1,44 @@
+"""What the search is asked for, and how it ranks what it finds. Plain data, so any process can use it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from difftest.legs.result import LegResult
+
+
+@dataclass(frozen=True)
+class Options:
+    keep_io: bool = False
+    disabled: tuple[str, ...] = ()  # names of passes
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """The worst figures that still hold parity or a budget. The search has stand-ins for those that are None."""
+
+    sqnr_db: tuple[float, ...] | None = None  # for each output, on the search samples
+    sram_bytes: int | None = None
+    cycles: int | None = None
+    sram_budget: int | None = None
+    flash_budget: int | None = None
+
+    def excess(self, each_db: Sequence[float], cycles: int, sram_bytes: int, flash_bytes: int) -> tuple[float, ...]:
+        """How far figures are out of bounds, the weightiest first; all zeros if they are within."""
+
+        def over(figure: int, bound: int | None) -> float:
+            return 0.0 if bound is None else max(figure / max(bound, 1) - 1, 0.0)
+
+        budget = over(sram_bytes, self.sram_budget) + over(flash_bytes, self.flash_budget)
+        short = max([0.0, *(bound - figure for bound, figure in zip(self.sqnr_db or (), each_db, strict=False))])
+        parity = [short, over(sram_bytes, self.sram_bytes), over(cycles, self.cycles)]
+        return budget, sum(amount > 0 for amount in parity), round(short, 1), round(parity[1], 2)
+
+
+def rank(result: LegResult, bounds: Bounds) -> tuple[float, ...]:
+    """Lower is better: a right answer, then fewer CPU operators, then the bounds, then fewer cycles."""
+    leg = result.leg
+    if leg["error"] or leg["wrong"] or result.search_score is None:
+        return (2.0 if leg["error"] else 1.0,)
+    cycles = leg["cycles"] or 0
+    excess = bounds.excess(result.search_score.each_db, cycles, leg["sram_bytes"] or 0, leg["flash_bytes"] or 0)
+    return 0.0, len(leg["cpu_ops"]), leg["partitions"] or 0, *excess, cycles
