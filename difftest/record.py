@@ -1,8 +1,12 @@
 """The keys of a record: one line of `records.jsonl`, or a `report.json`."""
 
-from typing import Literal, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 SCHEMA = 1
+AXES = ("coverage", "cycles", "memory", "numerics")
+
+Verdict = Literal["parity", "gap", "wrong", "error", "no-reference"]
+Standing = Literal["ahead", "level", "behind", "not judged"]
 
 
 class CpuOp(TypedDict):
@@ -89,3 +93,56 @@ class Leg(TypedDict, total=False):
     passes: list[str]
     kept: list[KeptPass]
     declined: list[DeclinedPass]
+
+
+class Axis(TypedDict):
+    """The figures are CPU operators, cycles, bytes of SRAM, or the dB (for integers, agreement) of one output."""
+
+    status: Standing
+    tuned: float | None
+    tflite: float | None
+    message: str
+
+
+class Budget(TypedDict):
+    limit_bytes: int
+    used_bytes: int | None
+    met: bool
+
+
+class System(TypedDict):
+    clock_hz: float
+    macs: int
+    system_config: str
+    memory_mode: str
+
+
+class SampleCounts(TypedDict):
+    calibration: int
+    search: int
+    evaluation: int
+    synthetic: bool
+
+
+class Record(TypedDict):
+    schema: int
+    case: str
+    family: str | None  # of a corpus case
+    verdict: Verdict
+    reason: str | None  # why the verdict is not parity
+    target: str
+    system: System
+    versions: dict[str, str]
+    axes: dict[str, Axis]
+    budgets: dict[str, Budget]  # "sram" and "flash", where given
+    legs: dict[str, Leg]
+    io: Io | None
+    samples: SampleCounts | None
+    float_top1: float | None
+    operators: list[str]
+    warnings: list[str]
+    notes: list[str]
+    command: str | None
+    seconds: dict[str, float]  # what each leg took when it was compiled
+    cached: list[str]  # the legs that were not compiled in this run
+    known_gap: NotRequired[str]  # the listed cause

@@ -78,3 +78,10 @@ def _output(expected: np.ndarray, actual: np.ndarray, limits: tuple[float, float
     error = np.where(finite, np.nan_to_num(got, nan=1e30, posinf=1e30, neginf=-1e30) - want, 0) ** 2
     beyond = np.zeros_like(finite) if limits is None else (want < limits[0]) | (want > limits[1])
     return OutputScore((want**2).sum(1), error.sum(1), (error * beyond).sum(1), float(beyond.mean()), False)
+
+
+def top1(outputs: np.ndarray, labels: np.ndarray) -> float:
+    """`outputs` has, for each label, either class scores or the class itself."""
+    rows = outputs.reshape(labels.size, -1)
+    predicted = rows[:, 0] if outputs.dtype.kind != "f" else rows.argmax(1)
+    return round(float((predicted == labels.reshape(-1)).mean()), 4)

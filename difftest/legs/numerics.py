@@ -7,13 +7,13 @@ from typing import Literal
 import numpy as np
 
 from difftest import stage
-from difftest.execute.errors import UnwrittenRead, Unsupported
+from difftest.execute.errors import Unsupported, UnwrittenRead
 from difftest.execute.program import Program
 from difftest.legs import device
 from difftest.legs.result import LegResult
 from difftest.record import Io, Leg
 from difftest.samples import Batch, Samples
-from difftest.score import Score, score
+from difftest.score import Score, score, top1
 
 WRONG_DB = 6.0
 # Rounding inside the compilers is not in the fake-quantised graph, and shows once that graph is better than int8.
@@ -88,10 +88,3 @@ def scored(result: LegResult, io: Io, stages: Stages, samples: Samples) -> LegRe
     leg["agreement"] = final.agreement
     leg["top1"] = None if held_out.labels is None else top1(outputs[0], held_out.labels)
     return replace(result, leg=leg, io=io, score=final, search_score=score_of(program, samples.search))
-
-
-def top1(outputs: np.ndarray, labels: np.ndarray) -> float:
-    """`outputs` has, for each label, either class scores or the class itself."""
-    rows = outputs.reshape(labels.size, -1)
-    predicted = rows[:, 0] if outputs.dtype.kind != "f" else rows.argmax(1)
-    return round(float((predicted == labels.reshape(-1)).mean()), 4)

@@ -1,0 +1,86 @@
+"""The Python API."""
+
+import contextlib
+import copy
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from difftest.errors import InputError
+from difftest.harness import output
+from difftest.harness.runner import Runner
+from difftest.harness.settings import Settings
+from difftest.intake.sources import Factory, Saved, parse_model
+from difftest.record import Record
+
+
+def compare(model: Any, example_inputs: Any = None, **options: Any) -> Record:
+    """Do as `difftest compare` does, and return the record.
+
+    `model` is a module with `example_inputs`, an ExportedProgram, or a MODEL as the command takes it. `options` are
+    the command's, as in `sram_budget="256K"`, and `name`, `out`, `jobs` and `cache`. Raises InputError.
+    """
+    return _alone(model, example_inputs, reference=True, **options)
+
+
+def compile(model: Any, example_inputs: Any = None, **options: Any) -> Record:  # noqa: A001
+    """The same as `compare` with no TFLite leg."""
+    return _alone(model, example_inputs, reference=False, **options)
+
+
+def _alone(model: Any, example_inputs: Any, jobs: int | None = None, cache: bool = True, **options: Any) -> Record:
+    out = options.get("out")
+    with Runner.local(Path(os.devnull) if out is None else output.start_log(Path(out)), jobs, cache) as runner:
+        return run_on(runner, model, example_inputs, **options)
+
+
+def run_on(
+    runner: Runner,
+    model: Any,
+    example_inputs: Any,
+    name: str | None = None,
+    out: Path | str | None = None,
+    **options: Any,
+) -> Record:
+    with contextlib.ExitStack() as stack:
+        for option in ("calibration", "labels"):
+            if not isinstance(options.get(option), str | os.PathLike | None):
+                folder = stack.enter_context(tempfile.TemporaryDirectory())
+                options[option] = _as_file(options[option], Path(folder, f"{option}.npz"), option == "calibration")
+        settings, source = Settings.of(**options), _source(model, example_inputs, name)
+        if out is None:
+            return runner.submit(source, settings).result().record
+        output.start_log(Path(out))
+        [record] = output.run_models(runner, [source], settings, Path(out))
+        return record
+
+
+def _as_file(arrays: Any, path: Path, several: bool) -> Path:
+    import numpy as np
+
+    if isinstance(arrays, dict):
+        np.savez(path, **arrays)
+    else:
+        np.savez(path, *(arrays if several and isinstance(arrays, tuple) else [arrays]))
+    return path
+
+
+def _source(model: Any, example_inputs: Any, name: str | None) -> Saved | Factory:
+    if isinstance(model, str | os.PathLike):
+        if example_inputs is not None or name is not None:
+            raise InputError("a .pt2 or a factory brings its own example inputs and name")
+        return parse_model(os.fspath(model))
+    if name is not None and (Path(name).name != name or not name.strip(".")):
+        raise InputError(f"the name {name!r} cannot be a folder's")
+    # The caller has PyTorch loaded already, and its classes may not be importable in a worker.
+    import torch
+
+    from difftest.intake import program
+
+    if isinstance(model, torch.export.ExportedProgram):
+        return Saved(name or "model", program.saved(model))
+    if example_inputs is None:
+        raise InputError("give a module with its example inputs, an ExportedProgram, a .pt2 or file.py:factory")
+    made = program.from_factory((copy.deepcopy(model), example_inputs))
+    return Saved(name or type(model).__name__, program.saved(made.program), warnings=tuple(made.warnings))

@@ -1,0 +1,34 @@
+"""Progress and errors, on standard error."""
+
+import sys
+from collections.abc import Iterable
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+from difftest.record import Record
+from difftest.report.terminal import printable
+
+
+def complain(message: str) -> None:
+    print(f"difftest: {printable(message)}", file=sys.stderr)
+
+
+def collect(records: Iterable[Record], names: list[str]) -> list[Record]:
+    """All records, in the order of `names`. Off a terminal, a line for each stands in for the progress bar."""
+    console, done = Console(stderr=True), {}
+    columns = (SpinnerColumn(), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+    last = TextColumn("{task.description}", markup=False)
+    try:
+        with Progress(*columns, last, console=console, transient=True, disable=not console.is_terminal) as progress:
+            task = progress.add_task("compiling", total=len(names))
+            for record in records:
+                done[record["case"]] = record
+                news = printable(f"{record['case']}: {record['verdict']}")
+                progress.update(task, advance=1, description=news)
+                if not console.is_terminal and len(names) > 1:
+                    print(f"[{len(done)}/{len(names)}] {news}", file=sys.stderr, flush=True)
+    except KeyboardInterrupt:
+        complain(f"interrupted; the {len(done)} finished of {len(names)} are saved")
+        raise
+    return [done[name] for name in names]

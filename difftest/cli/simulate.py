@@ -1,0 +1,30 @@
+"""`difftest simulate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+
+def simulate(
+    program: Annotated[Path, Argument(metavar="PROGRAM", help="A .pte, or a .tflite compiled by Vela.")],
+    output: Annotated[Path, Option("--output", metavar="Y.npz", help="Gets the outputs as arr_0, arr_1, ...")],
+    inputs: Annotated[
+        list[Path] | None, Option("--input", metavar="X.npy...", help="The program's own input tensors, in order.")
+    ] = None,
+    more: Annotated[list[Path] | None, Argument(hidden=True, metavar="")] = None,
+) -> None:
+    """Run a compiled program on the Ethos-U55 simulator."""
+    from difftest.errors import InputError
+    from difftest.execute import simulate as simulator
+    from difftest.execute.errors import SimulationError
+
+    if more and len(inputs or ()) != 1:
+        raise InputError("give the inputs as --input A B, or as --input A --input B, so that their order is plain")
+    try:
+        simulator.simulate(program, [*(inputs or ()), *(more or ())], output)
+    except SimulationError as error:
+        from difftest.cli.console import complain
+
+        complain(f"{program}: {error}")
+        raise Exit(1) from error

@@ -1,0 +1,169 @@
+"""One model through its stages, each of them cached on its own inputs."""
+
+import hashlib
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Any
+
+from difftest import verdict
+from difftest.cache import Cache, key
+from difftest.errors import InputError
+from difftest.harness import fingerprint
+from difftest.harness.settings import Settings
+from difftest.intake.sources import Facts, Loaded, Source
+from difftest.legs.result import LegResult, failed
+from difftest.models import Pair
+from difftest.workers import Done, Failure, Job, Kind, Workers
+
+_TFLITE = Job("tensorflow", "difftest.legs.tflite:run")
+# Such an error says more about the machine than about the model.
+_PASSING = ("MemoryError", "OSError", "ImportError", "ModuleNotFoundError")
+
+
+@dataclass(frozen=True)
+class Timed:
+    result: LegResult
+    seconds: float = 0.0
+    cached: bool = False
+
+
+class Case:
+    """Call `load`, then `legs`. Samples are read from the cache only if some leg has to be compiled."""
+
+    def __init__(self, source: Source, settings: Settings, workers: Workers, cache: Cache) -> None:
+        self.source, self.settings, self._workers, self._cache = source, settings, workers, cache
+        self.facts: Facts | None = None
+        self._failure: Failure | None = None
+        self._loaded: Loaded | None = None
+        # What a user's model reads cannot be known, so it is always loaded, and its legs are keyed on its content.
+        self._key = None
+        if isinstance(source, Pair):
+            described = (source.generator, source.inputs, source.params)
+            self._key = key(fingerprint.of_stage("load"), fingerprint.of_generators(), described)
+
+    def load(self) -> None:
+        """A user's model that cannot be loaded is an InputError. For a generated one, that is its legs' result."""
+        if self.facts is None and self._failure is None:
+            self.facts = self._cache.get(self._key) if self._key else None
+            if self.facts is None:
+                self._load()
+
+    def legs(self) -> dict[str, Timed]:
+        self.load()
+        names = ["tflite"] * self.settings.reference + ["stock", "tuned"]
+        if self._failure is not None:
+            return dict.fromkeys(names, Timed(_as_result(self._failure)))
+        settings, legs = self.settings, {}
+        file = None if settings.tflite is None else settings.tflite.read_bytes()
+        tflite_key = self._leg_key("tflite", settings.options.keep_io, file and hashlib.sha256(file).hexdigest())
+        stock_key = self._leg_key("stock")
+        tflite, stock = self._cached(tflite_key) if settings.reference else None, self._cached(stock_key)
+
+        reference = None
+        if settings.reference and tflite is None:
+            self._workers.warm(_TFLITE)
+            reference = self._reference_job(file)
+        beside = ThreadPoolExecutor(1)
+        try:
+            pending = stock or beside.submit(self._stored, stock_key, self._torch_job("stock"))
+            if reference is not None:
+                tflite = self._stored(tflite_key, reference)
+            if tflite is not None:
+                legs["tflite"] = self._usable(tflite)
+            legs["stock"] = pending if isinstance(pending, Timed) else pending.result()
+        finally:
+            beside.shutdown(wait=False)
+
+        bounds = verdict.bounds(tflite.result if tflite else None, settings.sram_budget, settings.flash_budget)
+        tuned_key = self._leg_key("tuned", settings.options, bounds)
+        legs["tuned"] = self._cached(tuned_key) or self._stored(
+            tuned_key, self._torch_job("tuned", settings.options, bounds)
+        )
+        self._loaded = None
+        return legs
+
+    def _load(self) -> None:
+        if self.settings.reference:
+            self._workers.warm(_TFLITE)
+        outcome = self._run(self._job("load", "torch", "difftest.intake.load:load", self.source, self.settings.data))
+        if isinstance(outcome, Failure):
+            if not self.source_is_generated:
+                raise InputError(f"{self.source.name} could not be loaded: {outcome.message}")
+            self._failure = outcome
+            return
+        self._loaded, self.facts = outcome.value, outcome.value.facts
+        if self._key:
+            self._cache.put(key(self._key, "samples"), self._loaded)
+            self._cache.put(self._key, self.facts)
+
+    @property
+    def source_is_generated(self) -> bool:
+        return isinstance(self.source, Pair) or self.source.is_generated
+
+    def _with_model(self, make: Callable[[Loaded], Job | Failure]) -> Job | Failure:
+        if self._loaded is None and self._key:
+            self._loaded = self._cache.get(key(self._key, "samples"))
+        if self._loaded is None and self._failure is None:
+            self._load()
+        if self._loaded is None:
+            assert self._failure is not None
+            return self._failure
+        return make(self._loaded)
+
+    def _on_program(self, title: str, module: str, loaded: Loaded, *arguments: Any) -> Job:
+        job = self._job(title, "torch", "difftest.intake.load:call", f"{module}:run", loaded.handle, *arguments)
+        return replace(job, imports=(module,))
+
+    def _torch_job(self, leg: str, *arguments: Any) -> Job | Failure:
+        target = self.settings.target
+        return self._with_model(
+            lambda loaded: self._on_program(leg, f"difftest.legs.{leg}", loaded, loaded.samples, target, *arguments)
+        )
+
+    def _reference_job(self, file: bytes | None) -> Job | Failure:
+        def make(loaded: Loaded) -> Job | Failure:
+            model: Any = file
+            if file is None:
+                keep_io = self.settings.options.keep_io
+                lifted = self._run(self._on_program("lift", "difftest.legs.twin_graph", loaded, keep_io))
+                if isinstance(lifted, Failure):
+                    return replace(lifted, repeatable=lifted.repeatable or lifted.message.startswith("Unliftable"))
+                model = lifted.value
+            return self._job("tflite", "tensorflow", _TFLITE.function, model, loaded.samples, self.settings.target)
+
+        return self._with_model(make)
+
+    def _usable(self, tflite: Timed) -> Timed:
+        leg = tflite.result.leg
+        if leg["error"] and leg["stage"] == "read":
+            raise InputError(f"{self.settings.tflite} cannot be the reference: {leg['error']}")
+        return tflite
+
+    def _job(self, title: str, kind: Kind, function: str, *arguments: Any) -> Job:
+        return Job(kind, function, arguments, title=f"{self.source.name}: {title}")
+
+    def _run(self, job: Job) -> Done | Failure:
+        return self._workers.run(job, self.settings.timeout)
+
+    def _leg_key(self, leg: str, *inputs: object) -> str:
+        assert self.facts is not None
+        return key(fingerprint.of_stage(leg), self.facts.digest, self.settings.target.fingerprint(), inputs)
+
+    def _cached(self, name: str) -> Timed | None:
+        entry = self._cache.get(name)
+        return None if entry is None else Timed(*entry, cached=True)  # type: ignore[misc]
+
+    def _stored(self, name: str, job: Job | Failure) -> Timed:
+        outcome = job if isinstance(job, Failure) else self._run(job)
+        if isinstance(outcome, Failure):
+            result, repeatable = _as_result(outcome), outcome.repeatable
+        else:
+            result, repeatable = outcome.value, not (outcome.value.leg["error"] or "").startswith(_PASSING)
+        if repeatable:
+            self._cache.put(name, (result, outcome.seconds))
+        return Timed(result, outcome.seconds)
+
+
+def _as_result(failure: Failure) -> LegResult:
+    return failed(failure.stage, failure.message, failure.symptom)

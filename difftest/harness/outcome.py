@@ -1,0 +1,80 @@
+"""Putting a case's legs together as its record."""
+
+import shlex
+from dataclasses import dataclass, replace
+
+from difftest import verdict
+from difftest.harness import fingerprint
+from difftest.harness.case import Case, Timed
+from difftest.harness.settings import Settings
+from difftest.intake.sources import Source
+from difftest.legs.result import LegResult
+from difftest.models import Pair
+from difftest.record import SCHEMA, Record
+from difftest.tune.goals import rank
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`files` are what goes beside the record: the tuned leg's artifacts and the twin."""
+
+    record: Record
+    files: dict[str, bytes]
+
+
+def assemble(case: Case, legs: dict[str, Timed]) -> Outcome:
+    settings, facts, target = case.settings, case.facts, case.settings.target
+    results = {name: timed.result for name, timed in legs.items()}
+    tflite, notes = results.get("tflite"), []
+    bounds = verdict.bounds(tflite, settings.sram_budget, settings.flash_budget)
+    if rank(results["stock"], bounds) < rank(results["tuned"], bounds) and not results["stock"].leg["wrong"]:
+        notes.append(_why_stock(results["tuned"]))
+        results["tuned"] = replace(results["stock"], leg={**results["stock"].leg, "passes": []})
+    tuned = results["tuned"]
+    judgement = verdict.judge(tuned, tflite)
+    if not target.is_u55:
+        notes.append(f"There is no simulator for the {target.name}, so numerics are from before Vela.")
+    record: Record = {
+        "schema": SCHEMA,
+        "case": case.source.name,
+        "family": case.source.family if isinstance(case.source, Pair) else None,
+        "verdict": judgement.verdict,
+        "reason": judgement.reason,
+        "target": target.name,
+        "system": {
+            "clock_hz": target.clock_hz,
+            "macs": target.macs,
+            "system_config": target.system_config,
+            "memory_mode": target.memory_mode,
+        },
+        "versions": fingerprint.versions(),
+        "axes": judgement.axes,
+        "budgets": verdict.budgets(tuned.leg, settings.sram_budget, settings.flash_budget),
+        "legs": {name: result.leg for name, result in results.items()},
+        "io": tuned.io,
+        "samples": facts.samples if facts else None,
+        "float_top1": facts.top1 if facts else None,
+        "operators": facts.operators if facts else [],
+        "warnings": facts.warnings if facts else [],
+        "notes": [*judgement.notes, *notes],
+        "command": _command(case.source, settings),
+        "seconds": {name: round(timed.seconds, 2) for name, timed in legs.items()},
+        "cached": [name for name, timed in legs.items() if timed.cached],
+    }
+    return Outcome(record, (tflite.files if tflite else {}) | tuned.files)
+
+
+def _why_stock(tuned: LegResult) -> str:
+    if tuned.leg["error"]:
+        return f"tuned is stock's program, since the search failed at {tuned.leg['stage']}: {tuned.leg['error']}"
+    return "tuned is stock's program, which is better than any that the search found."
+
+
+def _command(source: Source, settings: Settings) -> str | None:
+    if isinstance(source, Pair):
+        words = ["run", source.name]
+    elif source.argument is None:
+        return None
+    else:
+        words = ["compare" if settings.reference else "compile", source.argument]
+    return shlex.join(["difftest", *words, *settings.flags, "--out", "out"])

@@ -1,0 +1,61 @@
+"""Running cases into an output folder."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from difftest.errors import InputError
+from difftest.gaps import known_gaps
+from difftest.harness.runner import Runner
+from difftest.harness.settings import Settings
+from difftest.intake.sources import Factory, Saved
+from difftest.models import Pair
+from difftest.record import Record
+from difftest.record_files import RECORDS, as_line
+from difftest.report import folder
+
+LOG = "difftest.log"
+
+
+def start_log(out: Path) -> Path:
+    """Make the output folder. The log is appended to, so that no run wipes out an earlier one's."""
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        (out / LOG).open("ab").close()
+    except FileExistsError as error:
+        raise InputError(f"--out takes a folder, and {out} is a file") from error
+    except OSError as error:
+        raise InputError(f"cannot write to {out}: {error.strerror}") from error
+    return out / LOG
+
+
+def run_corpus(runner: Runner, pairs: Sequence[Pair], settings: Settings, out: Path) -> Iterator[Record]:
+    """Each record is in `records.jsonl` before it is yielded. An earlier file stays until the first is there."""
+    gaps, mode = known_gaps(), "w"
+    for outcome in runner.each(pairs, settings):
+        record = outcome.record
+        if (gap := gaps.get(record["case"])) and gap.covers(record):
+            record["known_gap"] = gap.cause
+        _write(out / RECORDS, mode, as_line(record))
+        mode = "a"
+        yield record
+    if not pairs:
+        _write(out / RECORDS, mode, "")
+
+
+def run_models(runner: Runner, models: Sequence[Saved | Factory], settings: Settings, out: Path) -> Iterator[Record]:
+    """Each model's folder is written before its record is yielded."""
+    files = [model.file if isinstance(model, Factory) else model.content for model in models]
+    read = (*files, settings.tflite, settings.data.calibration, settings.data.labels, settings.target.config)
+    for model in models:
+        folder.check_replaceable(out / model.name, tuple(path for path in read if isinstance(path, Path)))
+    for outcome in runner.each(models, settings):
+        folder.write(out / outcome.record["case"], outcome.record, outcome.files)
+        yield outcome.record
+
+
+def _write(path: Path, mode: str, text: str) -> None:
+    try:
+        with path.open(mode, encoding="utf-8") as file:
+            file.write(text)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from error

@@ -1,0 +1,25 @@
+"""Which cases of the corpus a run takes."""
+
+import re
+from collections.abc import Sequence
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+
+from difftest.errors import InputError
+from difftest.models import CORPUS, Pair
+
+
+def select(patterns: Sequence[str], shard: str | None = None) -> list[Pair]:
+    """The cases that match any glob, or all, in the corpus's order. Shard "I/N" takes every Nth from the Ith."""
+    for pattern in patterns:
+        if not any(fnmatchcase(name, pattern) for name in CORPUS):
+            close = get_close_matches(pattern, CORPUS)
+            hint = f"did you mean {', '.join(close)}?" if close else "`difftest run --list` names them"
+            raise InputError(f"no case matches {pattern!r}; {hint}")
+    pairs = [pair for name, pair in CORPUS.items() if not patterns or any(fnmatchcase(name, p) for p in patterns)]
+    if shard is None:
+        return pairs
+    match = re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", shard)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise InputError(f"--shard takes I/N with I from 1 to N, such as 2/4, not {shard!r}")
+    return pairs[int(match[1]) - 1 :: int(match[2])]

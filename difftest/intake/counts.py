@@ -1,0 +1,46 @@
+"""How many samples a model gets: enough for a steady SQNR, as far as their cost allows."""
+
+import math
+from dataclasses import dataclass
+
+STEADY_VALUES = 2000
+_SIMULATION_SECONDS = 3.0
+_MOST_VALUES = 16_000_000  # in one batch, inputs and outputs together
+
+
+@dataclass(frozen=True)
+class Work:
+    """The size of one inference."""
+
+    boundary_values: int
+    smallest_output: int
+    tensor_values: int
+    operators: int
+    macs: int
+
+    @property
+    def affordable(self) -> int:
+        """The rates are the simulator's, roughly. They are constants so that counts are the same everywhere."""
+        seconds = 3e-4 * self.operators + 8e-8 * self.tensor_values + 1e-9 * self.macs
+        return int(min(_SIMULATION_SECONDS / max(seconds, 1e-4), _MOST_VALUES / self.boundary_values))
+
+
+def for_synthetic(work: Work) -> tuple[int, int, int]:
+    """The counts for calibration, the search and evaluation."""
+    steady = math.ceil(STEADY_VALUES / work.smallest_output)
+    evaluation = _within(min(max(steady, 12), work.affordable), 4, 128)
+    # Calibration runs in float, which is cheap, and the fewer values it sees the more of the held-out ones clip.
+    calibration = _within(min(max(steady, 16), 4 * work.affordable), 8, 64)
+    return calibration, _within(min(max(evaluation // 4, 8), evaluation * 2 // 3), 2, 32), evaluation
+
+
+def for_given(work: Work, available: int, labelled: bool) -> tuple[int, int, int]:
+    """The same for a user's three or more samples. Labels earn a larger held-out share, for a finer top-1."""
+    most_held_out = _within(work.affordable * (4 if labelled else 1), 8, 1000 if labelled else 256)
+    evaluation = _within(available // (3 if labelled else 4), 1, most_held_out)
+    search = _within(available // 8, 1, for_synthetic(work)[1])
+    return min(available - evaluation - search, _within(8 * work.affordable, 32, 256)), search, evaluation
+
+
+def _within(count: int, least: int, most: int) -> int:
+    return max(least, min(count, most))

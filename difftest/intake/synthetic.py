@@ -1,0 +1,60 @@
+"""Samples drawn like one example: with its spread of values, and as smooth and as offset by channel as it is."""
+
+from statistics import NormalDist
+
+import numpy as np
+
+_SCORES = np.linspace(-4.5, 4.5, 181)
+_SHARES = [NormalDist().cdf(score) for score in _SCORES]
+_ENOUGH_FOR_QUANTILES = 64
+_MOST_LEVELS = 3  # An example with no more distinct values is a mask.
+
+
+def draw_like(example: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """`count` samples along a new first axis."""
+    shape = (count, *example.shape)
+    if example.dtype.kind != "f":
+        low, high = int(example.min()), int(example.max())
+        return rng.integers(low, high, shape, endpoint=True).astype(example.dtype)
+    values = example[np.isfinite(example)].astype(np.float64)
+    levels = np.unique(values)
+    if len(levels) < 2:
+        drawn = levels[0] * rng.uniform(0.1, 1.9, shape) if levels.any() else rng.standard_normal(shape)
+    elif len(levels) <= _MOST_LEVELS and values.size >= 4 * _MOST_LEVELS:
+        drawn = rng.choice(example.reshape(-1), shape)
+    elif values.size < _ENOUGH_FOR_QUANTILES:
+        drawn = _like_few(values, shape, rng)
+    else:
+        pattern = _patterned(np.where(np.isfinite(example), example, values.mean()), count, rng)
+        drawn = np.interp(pattern, _SCORES, np.quantile(values, _SHARES))
+    return drawn.astype(np.float32)
+
+
+def _like_few(values: np.ndarray, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+    low, high = values.min(), values.max()
+    if low >= 0 or high <= 0:
+        return rng.uniform(low, high, shape)
+    return rng.normal(values.mean(), values.std(), shape)
+
+
+def _patterned(example: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Gaussian samples of unit variance, with the example's power in each octave of spatial frequency."""
+    noise = rng.standard_normal((count, *example.shape), np.float32)
+    space = example.shape[2:] if example.ndim > 2 else example.shape[-1:]
+    axes = tuple(range(-len(space), 0))
+    if np.prod(space) < 4:
+        return noise
+    power = (np.abs(np.fft.fftn(example - example.mean(), axes=axes)) ** 2).reshape(-1, *space)
+    waves = np.meshgrid(*(np.abs(np.fft.fftfreq(size, 1 / size)) for size in space), indexing="ij")
+    octave = np.ceil(np.log2(np.max(waves, axis=0) + 1)).astype(int)
+    counts = np.bincount(octave.ravel())
+    by_octave = np.bincount(octave.ravel(), power.mean(0).ravel()) / counts / power.mean()
+    # What chance alone explains is no structure. Taking out the mean hides the offsets of one channel or a few.
+    by_octave[np.abs(by_octave - 1) < 4 / np.sqrt(counts * len(power) / 2)] = 1
+    by_octave[0] = max(by_octave[0], by_octave[1])
+    if (by_octave == 1).all():
+        return noise
+    gains = np.sqrt(by_octave[octave] / by_octave[octave].mean())
+    shaped = np.fft.irfftn(np.fft.rfftn(noise, axes=axes) * gains[..., : space[-1] // 2 + 1], space, axes)
+    structured = np.clip(1 - gains.min() ** 2, 0, 1)
+    return shaped * (1 + 0.3 * structured * rng.uniform(-1, 1, (count, *[1] * example.ndim)))

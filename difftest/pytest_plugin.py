@@ -1,0 +1,83 @@
+"""The `difftest` fixture, for asserting parity or a budget in a team's own tests. It loads nothing until used."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from difftest.harness.runner import Runner
+    from difftest.record import Record
+
+
+class Checks:
+    """Each method takes what `difftest.compare` takes, but for `jobs` and `cache`, and returns the record."""
+
+    def __init__(self, runner: "Runner") -> None:
+        self._runner = runner
+
+    def assert_parity(self, model: Any, example_inputs: Any = None, **options: Any) -> "Record":
+        __tracebackhide__ = True
+        record = self._run(model, example_inputs, reference=True, **options)
+        _fail(record, [] if record["verdict"] == "parity" else [f"{record['verdict']}: {record['reason']}"])
+        return record
+
+    def assert_budget(
+        self,
+        model: Any,
+        example_inputs: Any = None,
+        *,
+        sram: int | str | None = None,
+        flash: int | str | None = None,
+        cycles: int | None = None,
+        milliseconds: float | None = None,
+        sqnr_db: float | None = None,
+        cpu_ops: int = 0,
+        **options: Any,
+    ) -> "Record":
+        """The program is right and within each limit. `sqnr_db` is a least value. TensorFlow is not started."""
+        __tracebackhide__ = True
+        record = self._run(model, example_inputs, reference=False, sram_budget=sram, flash_budget=flash, **options)
+        if record["verdict"] in ("error", "wrong"):
+            _fail(record, [str(record["reason"])])
+        leg = record["legs"]["tuned"]
+        used = leg["cycles"] or 0
+        limits = {
+            "CPU operators": (len(leg["cpu_ops"]), cpu_ops),
+            "cycles": (used, cycles),
+            "milliseconds": (used / record["system"]["clock_hz"] * 1e3, milliseconds),
+        }
+        problems = [
+            f"{name}: {figure:,.10g} is over the limit of {limit:,}"
+            for name, (figure, limit) in limits.items()
+            if limit is not None and figure > limit
+        ]
+        if sqnr_db is not None and (leg["sqnr_db"] or 0) < sqnr_db:
+            problems.append(f"SQNR: {leg['sqnr_db']} dB is under the limit of {sqnr_db} dB")
+        _fail(record, problems)
+        return record
+
+    def _run(self, model: Any, example_inputs: Any, **options: Any) -> "Record":
+        from difftest.api import run_on
+
+        return run_on(self._runner, model, example_inputs, **options)
+
+
+def _fail(record: "Record", problems: list[str]) -> None:
+    __tracebackhide__ = True
+    over = [
+        f"{name}: {budget['used_bytes']:,} bytes is over the budget of {budget['limit_bytes']:,}"
+        for name, budget in record["budgets"].items()
+        if not budget["met"] and budget["used_bytes"] is not None
+    ]
+    if problems or over:
+        raise AssertionError(f"{record['case']}: {'; '.join([*problems, *over])}")
+
+
+@pytest.fixture(scope="session", name="difftest")
+def _difftest(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Checks]:
+    """Has `assert_parity` and `assert_budget`. Its workers stay warm from one test to the next."""
+    from difftest.harness.runner import Runner
+
+    with Runner.local(tmp_path_factory.mktemp("difftest") / "difftest.log") as runner:
+        yield Checks(runner)

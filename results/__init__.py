@@ -1,0 +1,1 @@
+"""Committed results, installed with the package."""
