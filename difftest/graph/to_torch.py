@@ -155,6 +155,9 @@ _CHANNELS_FIRST: dict[str, Callable[[Node, Tensor, Constant], Tensor]] = {
 
 
 def _clamp(node: Node, x: Tensor) -> Tensor:
+    if node["low"] == 0 and not node.hints.get("explicit"):
+        # ExecuTorch's quantiser fuses these two with the layer before them.
+        return F.relu(x) if math.isinf(node["high"]) else F.hardtanh(x, 0.0, node["high"])
     return torch.clamp(x, *(None if math.isinf(bound) else bound for bound in (node["low"], node["high"])))
 
 

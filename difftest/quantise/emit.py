@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.ao.quantization.fx._decomposed  # noqa: F401  Registers the quantised operators.
+import torch.ao.quantization.fx._decomposed
 from torch.export import ExportedProgram
 
 from difftest.flows import internals
@@ -114,7 +114,7 @@ class _Emitter:
             case "concat":
                 return aten.cat.default([self.values[operand] for operand in node.inputs], node["axis"])
             case "pad":
-                return _pad(x, node["pads"], int(encoding.encode(node["value"])))
+                return self._pad(node, x, node["pads"], node["value"])
             case "flip" | "tile":
                 return (
                     aten.flip.default(x, list(node["axes"]))
@@ -136,6 +136,12 @@ class _Emitter:
                 return aten.clamp.default(self._on_cpu(node), *encoding.codes)
         return self._on_cpu(node)
 
+    def _pad(self, like: Node, x: Any, pads: Any, value: float) -> Any:
+        encoding = self.model.encodings[like]
+        finite = (int(encoding.encode(value)) - encoding.zero_point) * encoding.scale
+        amounts = [side for pair in reversed(pads) for side in pair]
+        return self._stored(like, aten.constant_pad_nd.default(self._real(like, x), amounts, finite))
+
     def _channels_first(self, node: Node, x: Any, compute: Callable[[Any], Any]) -> Any:
         real = self._real(node.inputs[0], aten.permute_copy.default(x, _TO_NCHW))
         return aten.permute_copy.default(self._stored(node, compute(real)), _TO_NHWC)
@@ -144,7 +150,7 @@ class _Emitter:
         stored, source, constant = self.model.filters[node], self.model.encodings[node.inputs[0]], self.writer.constant
         even, rest = even_padding(node)
         if any(rest):
-            x = _pad(x, [(0, 0), rest[:2], rest[2:], (0, 0)], source.zero_point)
+            x = self._pad(node.inputs[0], x, [(0, 0), rest[:2], rest[2:], (0, 0)], 0.0)
 
         def dequantised(codes: np.ndarray, scale: np.ndarray, peak: int) -> Any:
             operands = constant(codes), constant(scale), constant(np.zeros(len(scale), np.int64))
@@ -160,10 +166,6 @@ class _Emitter:
 
 def _arguments(encoding: Encoding) -> tuple[Any, ...]:
     return encoding.scale, encoding.zero_point, *encoding.codes, getattr(torch, f"int{encoding.bits}")
-
-
-def _pad(x: Any, pads: Any, code: int) -> Any:
-    return aten.constant_pad_nd.default(x, [side for pair in reversed(pads) for side in pair], code)
 
 
 def _windowed(node: Node, x: Any) -> Any:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import networkx
 
 from difftest.graph.ir import Graph, Node
-from difftest.quantise.primitives import SELECTING, is_primitive
+from difftest.quantise.primitives import is_primitive, selects
 from difftest.quantise.widths import bits_of
 
 
@@ -32,7 +32,7 @@ def groups_of(graph: Graph) -> list[Group]:
     bits = bits_of(graph)
     shared = networkx.utils.UnionFind(quantised)
     for node in on_npu:
-        if node.op in SELECTING or node.op == "avg_pool":
+        if selects(node) or node.op == "avg_pool":
             shared.union(node, *node.inputs)
         elif node.op in ("add", "sub") and bits[node.inputs[0]] == 16:
             # Vela only fuses ExecuTorch's 16-bit addition if both scales are the same.
@@ -42,9 +42,7 @@ def groups_of(graph: Graph) -> list[Group]:
     for node in quantised:
         group = groups.setdefault(shared[node], Group([], {}, bits[node]))
         group.members.append(node)
-        readers: list[Node | None] = [
-            user for user in graph.users[node] if user not in on_npu or user.op not in SELECTING
-        ]
+        readers: list[Node | None] = [user for user in graph.users[node] if user not in on_npu or not selects(user)]
         if readers or node in graph.outputs or not graph.users[node]:
             group.read[node] = [*readers, None] if node in graph.outputs or not readers else readers
     return list(groups.values())

@@ -6,7 +6,8 @@ from difftest.graph.ir import Node
 from difftest.graph.windows import is_depthwise, pool_padding, reach_of
 
 LONGEST_AXIS = 65536
-LONGEST_KERNEL = 64
+TALLEST_KERNEL = 64
+LARGEST_KERNEL = 4096
 LONGEST_POOL = 256
 LONGEST_PADDED_AVERAGE = 8
 LONGEST_STRIDE = 3
@@ -65,36 +66,33 @@ def is_primitive(node: Node) -> bool:
             return node["mode"] == "constant"
         case "flip":
             return x.rank == 4 and x.shape[0] == 1 and node["axes"] in ((1,), (2,))
-        case "pow":
-            return not node["exponent"].is_integer() or node["exponent"] < 0
+        case "mul" if node.inputs[0] is node.inputs[1]:
+            return False  # Vela does not fuse the one rescale that both sides share.
     if node.op in ARITHMETIC or node.op in ("maximum", "minimum"):
         return any(operand.shape == node.shape for operand in node.inputs)
     return node.op in TABLES | SELECTING
 
 
+def selects(node: Node) -> bool:
+    """A convolution that only moves values says so with a hint."""
+    return node.op in SELECTING or bool(node.hints.get("selects"))
+
+
 def _is_primitive_conv(node: Node) -> bool:
-    x, strided = node.inputs[0], max(node["stride"]) > LONGEST_STRIDE
-    if max(reach_of(node)) > LONGEST_KERNEL or max(node["dilation"]) > WIDEST_DILATION:
+    x, reach, strided = node.inputs[0], reach_of(node), max(node["stride"]) > LONGEST_STRIDE
+    if reach[0] > TALLEST_KERNEL or math.prod(reach) > LARGEST_KERNEL or max(node["dilation"]) > WIDEST_DILATION:
         return False
-    if any(side >= reach_of(node)[index // 2] for index, side in enumerate(node["padding"])):
+    if any(side >= reach[index // 2] for index, side in enumerate(node["padding"])) or x.shape[3] > LONGEST_AXIS:
         return False
-    if is_depthwise(node) or x.shape[3] == 1:
-        # Vela dies on a depthwise convolution with a long stride, and ExecuTorch takes one channel as depthwise.
-        return not strided and max(x.shape) <= LONGEST_AXIS
-    plain = not any(node["padding"]) and node["dilation"] == (1, 1)
-    return node["groups"] == 1 and x.shape[3] <= LONGEST_AXIS and (plain or not strided)
+    if is_depthwise(node) or x.shape[3] == node.shape[3] == 1:
+        return not strided  # Vela dies on it.
+    return node["groups"] == 1 and not (strided and (any(node["padding"]) or node["dilation"] != (1, 1)))
 
 
 def _is_primitive_pool(node: Node) -> bool:
-    x, kernel = node.inputs[0], node["kernel"]
-    if max(node["stride"]) > LONGEST_STRIDE or max(kernel) > LONGEST_POOL or max(x.shape) > LONGEST_AXIS:
+    kernel = node["kernel"]
+    if max(kernel) > LONGEST_POOL or pool_padding(node) is None:
         return False
-    if node.op == "avg_pool":
-        # Without padding to leave out, a convolution is always the more accurate way to average.
-        return (
-            any(node["padding"])
-            and max(kernel) <= LONGEST_PADDED_AVERAGE
-            and x.shape[0] == 1
-            and bool(pool_padding(node))
-        )
-    return math.prod(kernel) <= LONGEST_AXIS and bool(pool_padding(node))
+    if not any(node["padding"]):
+        return True
+    return max(node["stride"]) <= LONGEST_STRIDE and (node.op == "max_pool" or max(kernel) <= LONGEST_PADDED_AVERAGE)

@@ -30,6 +30,10 @@ class Encoding:
     def codes(self) -> tuple[int, int]:
         return -(1 << self.bits - 1), (1 << self.bits - 1) - 1
 
+    def mirrored(self) -> "Encoding":
+        """The encoding in which every negated value has a code."""
+        return Encoding(self.scale, -1 - self.zero_point if self.bits == 8 else 0, self.bits)
+
     def encode(self, values: np.ndarray | float) -> np.ndarray:
         return np.clip(np.rint(np.divide(values, self.scale)) + self.zero_point, *self.codes).astype(f"int{self.bits}")
 

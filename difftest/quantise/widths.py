@@ -2,7 +2,7 @@
 
 from difftest.graph import build
 from difftest.graph.ir import Graph, Node
-from difftest.quantise.primitives import ARITHMETIC, SELECTING, TABLES, is_primitive
+from difftest.quantise.primitives import ARITHMETIC, TABLES, is_primitive, selects
 
 
 def wide(node: Node) -> Node:
@@ -30,9 +30,9 @@ def bits_of(graph: Graph) -> dict[Node, int]:
 def _result_bits(node: Node, operands: list[int]) -> int:
     if not node.inputs or not is_primitive(node):
         return 8
-    if node.op == "conv" or node.op in ARITHMETIC:
+    if (node.op == "conv" and not selects(node)) or node.op in ARITHMETIC:
         return node.hints.get("bits", 8)
-    return max(operands, default=8) if node.op in TABLES | SELECTING or node.op == "avg_pool" else 8
+    return max(operands, default=8) if node.op in TABLES or selects(node) or node.op == "avg_pool" else 8
 
 
 def match_widths(graph: Graph) -> Graph:

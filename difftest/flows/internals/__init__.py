@@ -21,3 +21,12 @@ def faster() -> contextlib.AbstractContextManager[Any]:
     from difftest.flows.internals.shortcuts import shortcuts
 
     return shortcuts()
+
+
+def as_written() -> contextlib.AbstractContextManager[Any]:
+    """Lower a tuned graph without rearranging it."""
+    if not is_checked_version():
+        return contextlib.nullcontext()
+    from difftest.flows.internals.unchanged import unchanged
+
+    return unchanged()

@@ -1,0 +1,117 @@
+"""Pieces that several passes build with."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import reduce
+
+import numpy as np
+
+from difftest.graph import build
+from difftest.graph.ir import Node
+from difftest.quantise.widths import wide
+
+
+def divisors(number: int) -> list[int]:
+    small = [factor for factor in range(1, math.isqrt(number) + 1) if number % factor == 0]
+    return sorted({*small, *(number // factor for factor in small)})
+
+
+def grid(count: int) -> tuple[int, int]:
+    """A height and width for `count` pixels, near to square, with an even width if there is one."""
+    height = max(d for d in divisors(count) if d * d <= count and (count % 2 or count // d % 2 == 0))
+    return height, count // height
+
+
+def as_image(x: Node) -> Node:
+    """The same rows of channels, at rank 4 with a batch of 1."""
+    if x.rank >= 3 and math.prod(x.shape[:-3]) == 1:
+        return build.reshape(x, (1, *x.shape[-3:]))
+    channels = x.shape[-1] if x.rank else 1
+    return build.reshape(x, (1, *grid(x.size // channels), channels))
+
+
+def around(x: Node, first: int, last: int) -> Node:
+    """[1, before, along, after], where the axes from `first` to `last` make the one in the middle."""
+    return build.reshape(x, (1, math.prod(x.shape[:first]), math.prod(x.shape[first : last + 1]), -1))
+
+
+def like(original: Node, made: Node) -> Node:
+    """`made` with the quantiser hints of the node whose values it computes."""
+    return made.hinted(**original.hints) if original.hints else made
+
+
+def copied(x: Node) -> Node:
+    """The same values in the same scale, through the elementwise unit."""
+    return build.binary("maximum", x, -np.inf)
+
+
+def moving(conv: Node) -> Node:
+    """Mark a convolution whose weights are a single 1 for each output, so that it keeps its input's scale."""
+    return conv.hinted(selects=True)
+
+
+def total(terms: Sequence[Node]) -> Node:
+    """A sum whose parts keep 16 bits."""
+    return reduce(lambda a, b: build.binary("add", wide(a), wide(b)), terms)
+
+
+def dense_weight(node: Node) -> np.ndarray:
+    """A grouped filter as an ordinary one, with zeros between the groups."""
+    weight, groups = node["weight"], node["groups"]
+    grouped = weight.reshape(groups, -1, *weight.shape[1:])
+    return np.einsum("go...i,gh->go...hi", grouped, np.eye(groups, dtype=np.float32)).reshape(*weight.shape[:-1], -1)
+
+
+def spread(weight: np.ndarray, gaps: Sequence[int]) -> np.ndarray:
+    """A filter whose taps lie `gaps` apart, with zeros between them."""
+    height, width = ((size - 1) * gap + 1 for size, gap in zip(weight.shape[1:3], gaps, strict=True))
+    result = np.zeros((len(weight), height, width, weight.shape[3]), np.float32)
+    result[:, :: gaps[0], :: gaps[1]] = weight
+    return result
+
+
+def conv_at(
+    x: Node,
+    weight: np.ndarray,
+    bias: np.ndarray | None,
+    corner: Sequence[int],
+    size: Sequence[int],
+    stride: Sequence[int] = (1, 1),
+    dilation: Sequence[int] = (1, 1),
+    groups: int = 1,
+) -> Node:
+    """A convolution with `size` outputs whose first window starts at `corner`. Beyond `x` lie zeros."""
+    padding: list[int] = []
+    outside = [(0, 0)] * 4
+    for axis in range(2):
+        reach = (weight.shape[1 + axis] - 1) * dilation[axis] + 1
+        sides = -corner[axis], corner[axis] + (size[axis] - 1) * stride[axis] + reach - x.shape[1 + axis]
+        # A window of padding alone is beyond the NPU, so such padding is made apart.
+        own = [side if 0 < side < reach and max(sides) < reach else 0 for side in sides]
+        padding += own
+        outside[1 + axis] = (sides[0] - own[0], sides[1] - own[1])
+    stride = [step if count > 1 else 1 for step, count in zip(stride, size, strict=True)]
+    dilation = [step if taps > 1 else 1 for step, taps in zip(dilation, weight.shape[1:3], strict=True)]
+    return build.conv(build.pad(x, outside), weight, bias, stride, padding, dilation, groups)
+
+
+def corner_of(node: Node) -> tuple[int, int]:
+    return -node["padding"][0], -node["padding"][2]
+
+
+def along(x: Node, axis: int, apply: Callable[[Node], Node]) -> Node:
+    """Apply an operator for the last axis to another one."""
+    order = [*range(axis), *range(axis + 1, x.rank), axis]
+    return build.transpose(apply(build.transpose(x, order)), build.inverse(order))
+
+
+def interleave(rows: Sequence[Node], columns: int) -> Node:
+    """One image from its row phases, each of which has its column phases along its channels."""
+    batch, height, width, channels = rows[0].shape
+    return build.reshape(build.concat(rows, 2), (batch, height * len(rows), width * columns, channels // columns))
+
+
+def in_bands(height: int, count: int, step: int, band: Callable[[int, int], Node]) -> Node:
+    """An image made band by band, so that what one band needs on the way is small. `band` takes a row and a height."""
+    rows = -(-height // (count * step)) * step
+    return build.concat([copied(band(top, min(rows, height - top))) for top in range(0, height, rows)], 1)

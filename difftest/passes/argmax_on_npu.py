@@ -1,0 +1,25 @@
+"""Argmax and argmin along the last axis of a rank-3 tensor, with 32-bit indices.
+
+Identity: an argmax along any axis is one along the last after a transpose; argmin(x) = argmax(-x).
+
+Cause: the partitioner refuses PyTorch's 64-bit indices, and Vela only takes this one form.
+"""
+
+from difftest.graph import build
+from difftest.graph.ir import Graph, Node
+from difftest.passes._parts import as_image
+from difftest.passes.base import Decline, Kind, rewrite
+from difftest.quantise.primitives import MOST_ARGMAX_CLASSES, is_primitive
+
+
+@rewrite(Kind.LOWERS, "moves an argmax to the NPU, with int32 indices")
+def PASS(node: Node, graph: Graph) -> list[Node]:
+    if node.op not in ("argmax", "argmin") or is_primitive(node):
+        return []
+    x, (axis,) = node.inputs[0], node["axes"]
+    if not 1 < x.shape[axis] <= MOST_ARGMAX_CLASSES:
+        raise Decline(f"Vela takes 2 to {MOST_ARGMAX_CLASSES} classes, and there are {x.shape[axis]}")
+    if node.op == "argmin":
+        x = build.binary("mul", x, -1.0).hinted(mirrors=True)
+    rows = as_image(build.transpose(x, [*range(axis), *range(axis + 1, x.rank), axis]))
+    return [build.reshape(build.reduce("argmax", build.reshape(rows, rows.shape[1:]), [2]), node.shape)]

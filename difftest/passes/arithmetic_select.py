@@ -1,0 +1,53 @@
+"""`where` and `masked_fill` without a comparison or a select.
+
+Identity: under a constant mask, where(m, a, b) = max(min(a, +-inf), min(b, -+inf)). Otherwise it is
+m * a + (1 - m) * b, and x > y is ceil(clamp(x - y, 0, 1)).
+
+Cause: the U55 has neither operator, so both flows leave them on the CPU.
+"""
+
+import numpy as np
+
+from difftest.graph import build
+from difftest.graph.build import binary, unary
+from difftest.graph.ir import Graph, Node
+from difftest.passes._parts import total
+from difftest.passes.base import Decline, Kind, rewrite
+
+
+@rewrite(Kind.LOWERS, "moves a comparison and a select to the NPU")
+def PASS(node: Node, graph: Graph) -> list[Node]:
+    if node.op == "cast" and node.dtype == "float32" and node.inputs[0].dtype == "bool":
+        return [_indicator(node.inputs[0], True)]
+    if node.op != "where":
+        return []
+    condition, *branches = node.inputs
+    if condition.op == "const":
+        passing = np.where(condition["value"], np.inf, -np.inf)
+        chosen = binary("maximum", _capped(branches[0], passing), _capped(branches[1], -passing))
+    else:
+        if any(branch.op == "const" and not np.isfinite(branch["value"]).all() for branch in branches):
+            raise Decline("one branch is infinite, and the mask is not a constant")
+        terms = [
+            binary("mul", _indicator(condition, holds), branch)
+            for holds, branch in zip((True, False), branches, strict=True)
+            if branch.op != "const" or branch["value"].any()
+        ]
+        chosen = total(terms or [binary("mul", _indicator(condition, True), 0.0)])
+    return [build.tile(chosen, np.array(node.shape) // chosen.shape if node.rank else ())]
+
+
+def _capped(x: Node, cap: np.ndarray) -> Node:
+    return build.const(np.minimum(x["value"], cap), np.float32) if x.op == "const" else binary("minimum", x, cap)
+
+
+def _indicator(condition: Node, holds: bool) -> Node:
+    """1 where the condition has the value `holds`, and 0 elsewhere."""
+    if condition.op in ("reshape", "permute", "slice", "tile"):
+        inner = _indicator(condition.inputs[0], holds)
+        return Node(condition.op, (inner,), condition.shape, condition.attrs)
+    if condition.op not in ("gt", "lt", "ge", "le"):
+        raise Decline("the mask is neither a constant nor an ordering of two tensors")
+    larger, smaller = condition.inputs if condition.op in ("gt", "le") else condition.inputs[::-1]
+    above = unary("ceil", build.clamp(binary("sub", larger, smaller), 0, 1))
+    return above if holds == (condition.op in ("gt", "lt")) else binary("sub", 1.0, above)

@@ -1,0 +1,35 @@
+"""Make unavoidable copies with the elementwise unit.
+
+Identity: max(x, -inf) = x.
+
+Cause: where an operator cannot write straight into a concatenation or a pad, or read straight from a slice, Vela
+copies through the pooling unit, which takes at least twice as long.
+"""
+
+from difftest.graph.ir import Graph, Node
+from difftest.passes._parts import copied
+from difftest.passes.base import Kind, rewrite
+
+_SMALLEST = 256
+_MOVED = ("input", "reshape", "slice", "concat", "pad")
+
+
+@rewrite(Kind.SPEEDS)
+def PASS(node: Node, graph: Graph) -> list[Node]:
+    if node.dtype != "float32" or node.size < _SMALLEST:
+        return []
+    if node.op == "slice" and set(node["steps"]) == {1}:
+        is_stored = node in graph.outputs or any(user.op in ("reshape", "permute") for user in graph.users[node])
+        return [copied(node)] if is_stored else []
+    if node.op != "concat" and (node.op != "pad" or node["mode"] != "constant"):
+        return []
+
+    def is_copied(x: Node) -> bool:
+        return x.op != "const" and (x.op in _MOVED or graph.only_user(x) is None or node.inputs.count(x) > 1)
+
+    large = [is_copied(x) and x.size >= _SMALLEST // 4 for x in node.inputs]
+    return (
+        [node.on(*(copied(x) if chosen else x for x, chosen in zip(node.inputs, large, strict=True)))]
+        if any(large)
+        else []
+    )

@@ -1,0 +1,33 @@
+"""Fold a zero pad into the convolution after it.
+
+Identity: conv(pad(x)) = conv(x, padding).
+
+Cause: a pad is a copy of the whole tensor, and the NPU pads a convolution for free. Vela takes the pad in only when
+the convolution has no padding of its own and ExecuTorch has put no transpose between them.
+"""
+
+from difftest.graph import build
+from difftest.graph.ir import Graph, Node
+from difftest.graph.windows import reach_of
+from difftest.passes.base import Decline, Kind, rewrite
+from difftest.quantise.primitives import LONGEST_STRIDE
+
+
+@rewrite(Kind.FOLDS)
+def PASS(node: Node, graph: Graph) -> list[Node]:
+    if node.op != "conv":
+        return []
+    pad = node.inputs[0]
+    lifted = pad.op == "reshape" and pad.inputs[0].shape == (pad.shape[0], *pad.shape[2:]) and pad.shape[1] == 1
+    pad = pad.inputs[0] if lifted else pad
+    if pad.op != "pad" or pad["mode"] != "constant" or pad["value"] != 0 or max(node["stride"]) > LONGEST_STRIDE:
+        return []
+    batch, *spatial, channels = pad["pads"]
+    if any(batch) or any(channels):
+        return []
+    extra = [0, 0] * lifted + [side for pair in spatial for side in pair]
+    padding = [own + more for own, more in zip(node["padding"], extra, strict=True)]
+    if any(side >= reach_of(node)[index // 2] for index, side in enumerate(padding)):
+        raise Decline("the pad is as wide as the kernel")
+    x = pad.inputs[0]
+    return [build.reconv(node, build.reshape(x, (x.shape[0], 1, *x.shape[1:])) if lifted else x, padding=padding)]

@@ -1,0 +1,99 @@
+"""Nearest and bilinear resizing as convolutions.
+
+Identity: at a whole factor f, output pixel f q + p is a fixed blend of the input pixels around q, so each phase p is a
+convolution of the input with its border repeated. At any other ratio, each axis is a product with a constant matrix.
+
+Cause: Vela refuses a bilinear TOSA resize on the U55, and a nearest one at any factor but 2, 4 and 8.
+"""
+
+import numpy as np
+
+from difftest.graph import build
+from difftest.graph.ir import Graph, Node
+from difftest.passes._parts import along, conv_at, copied, in_bands, interleave, moving
+from difftest.passes.base import Kind, rewrite
+from difftest.quantise.widths import wide
+
+_WIDEST_DENSE = 512
+# For each phase, the weights of the pixels before, at and after the source pixel.
+Blend = np.ndarray
+
+
+@rewrite(Kind.LOWERS, "moves a resize to the NPU")
+def PASS(node: Node, graph: Graph) -> list[Node]:
+    if node.op != "resize":
+        return []
+    x, nearest = node.inputs[0], node["mode"] == "nearest"
+    rows, columns = (_blend(node, axis) for axis in (1, 2))
+    if rows is None or columns is None:
+        return [_by_matrices(node)]
+    borders = [(int(blend[:, 0].any()), int(blend[:, 2].any())) for blend in (rows, columns)]
+    bordered = build.pad(x, [(0, 0), *borders, (0, 0)], "replicate")
+
+    def band(top: int, height: int, dense: bool) -> Node:
+        size = -(-height // len(rows)), x.shape[2]
+        made = _phased(bordered, rows, columns, (top // len(rows) + borders[0][0], borders[1][0]), size, dense)
+        return build.window(made, [0] * 4, (x.shape[0], height, *node.shape[2:]))
+
+    forms = [True, False] if x.shape[3] * len(columns) <= _WIDEST_DENSE else [False]
+    ways = [band(0, node.shape[1], dense) for dense in forms]
+    if nearest:
+        wider = build.concat([copied(x) for _ in columns], 3) if len(columns) > 1 else x
+        ways.append(interleave([copied(wider) for _ in rows] if len(rows) > 1 else [wider], len(columns)))
+    for count in (4, 8):
+        if count <= x.shape[1] and (x.shape[3] > 32 or node.shape[1] % len(rows) or node.shape[2] % len(columns)):
+            ways.append(in_bands(node.shape[1], count, len(rows), lambda top, height: band(top, height, forms[0])))
+    return ways
+
+
+def _positions(node: Node, axis: int) -> np.ndarray:
+    """Where in the input each output pixel lies."""
+    before, after = node.inputs[0].shape[axis], node.shape[axis]
+    index = np.arange(after)
+    if node["mode"] == "nearest":
+        return (
+            np.floor(index.astype(np.float32) * np.float32(before / after))
+            if after % before
+            else index // (after // before)
+        )
+    return index * (before - 1) / max(after - 1, 1) if node["align_corners"] else (index + 0.5) * before / after - 0.5
+
+
+def _blend(node: Node, axis: int) -> Blend | None:
+    before, after = node.inputs[0].shape[axis], node.shape[axis]
+    factor, rest = divmod(after - 1, before - 1) if node["align_corners"] and before > 1 else divmod(after, before)
+    if rest or not factor:
+        return None
+    offsets = _positions(node, axis)[:factor] * (before > 1)
+    return np.maximum(1 - np.abs(offsets[:, None] - np.array([-1, 0, 1])), 0)
+
+
+def _phased(x: Node, rows: Blend, columns: Blend, centre: tuple[int, int], size: tuple[int, int], dense: bool) -> Node:
+    channels, used = x.shape[3], np.flatnonzero(columns.any(0))
+    mixing = np.eye(channels) if dense else np.ones((channels, 1))
+    source = x if dense or len(columns) == 1 else build.concat([copied(x) for _ in columns], 3)
+    phases = []
+    for row in rows:
+        taps = np.flatnonzero(row)
+        weight = np.einsum("h,pw,oi->pohwi", row[taps], columns[:, used], mixing).reshape(
+            -1, len(taps), len(used), mixing.shape[1]
+        )
+        corner = centre[0] + taps[0] - 1, centre[1] + used[0] - 1
+        conv = conv_at(source, weight, None, corner, size, groups=1 if dense else len(weight))
+        phases.append(moving(conv) if np.isin(rows, (0, 1)).all() and np.isin(columns, (0, 1)).all() else conv)
+    return interleave(phases, len(columns))
+
+
+def _by_matrices(node: Node) -> Node:
+    x = node.inputs[0]
+    axes = [axis for axis in (1, 2) if node.shape[axis] != x.shape[axis]]
+    for axis in axes:
+        positions = np.clip(_positions(node, axis), 0, x.shape[axis] - 1)
+        matrix = np.maximum(1 - np.abs(positions[:, None] - np.arange(x.shape[axis])), 0)
+        steps = set(np.diff(positions).tolist())
+        if np.isin(matrix, (0, 1)).all() and len(steps) <= 1 and min(steps, default=1) > 0:
+            x = build.narrow(x, axis, int(positions[0]), len(positions), int(min(steps, default=1)))
+        else:
+            mark = moving if np.isin(matrix, (0, 1)).all() else wide if axis != axes[-1] else lambda made: made
+            x = along(x, axis, lambda last: mark(build.linear(last, matrix)))  # noqa: B023  Called at once.
+    return x

@@ -1,0 +1,71 @@
+"""Average pools as depthwise convolutions, and large pools as several small ones.
+
+Identity: an average is a convolution with equal weights. A pool of kernel g k and stride g s is a pool of kernel and
+stride g, then one of kernel k and stride s. Any pool is one along the rows, then one along the columns.
+
+Cause: the partitioner refuses strides above 3, Vela unrolls them into one operation for each output pixel, and the
+pooling unit reads a quarter as fast as a convolution. A pooled average also keeps its input's scale.
+"""
+
+import math
+
+import numpy as np
+
+from difftest.graph import build
+from difftest.graph.ir import Graph, Node
+from difftest.graph.windows import real_share
+from difftest.passes._parts import conv_at, corner_of
+from difftest.passes.base import Kind, rewrite
+from difftest.quantise.primitives import LONGEST_POOL, is_primitive
+from difftest.quantise.widths import wide
+
+
+@rewrite(Kind.LOWERS, "moves a large pool to the NPU")
+def PASS(node: Node, graph: Graph) -> list[Node]:
+    if node.op not in ("max_pool", "avg_pool"):
+        return []
+    x, kernel, stride, padding = node.inputs[0], node["kernel"], node["stride"], node["padding"]
+    ways = []
+    if node.shape[1:3] == (1, 1):
+        seen = [min(kernel[a] - padding[2 * a], x.shape[1 + a]) for a in range(2)]
+        window = build.window(x, [0] * 4, (x.shape[0], *seen, x.shape[3]))
+        return [build.reduce("mean", window, [1, 2])] if node.op == "avg_pool" else _whole_maximum(node, window)
+    if node.op == "avg_pool":
+        ways.append(_as_convolution(node))
+    elif any(padding) and not is_primitive(node):
+        ways.append(
+            build.pool(node.op, build.pad(x, [(0, 0), padding[:2], padding[2:], (0, 0)], value=-np.inf), kernel, stride)
+        )
+    elif max(kernel) > LONGEST_POOL:
+        near = [min(size, LONGEST_POOL) for size in kernel]
+        rest = [size - part + 1 for size, part in zip(kernel, near, strict=True)]
+        ways.append(build.pool(node.op, build.pool(node.op, x, near, (1, 1)), rest, stride))
+    if not any(padding):
+        ways += _in_blocks(node)
+    if node.op == "max_pool" and min(kernel) > 2:
+        rows = build.pool(node.op, x, (kernel[0], 1), (stride[0], 1), (*padding[:2], 0, 0))
+        ways.append(build.pool(node.op, rows, (1, kernel[1]), (1, stride[1]), (0, 0, *padding[2:])))
+    return ways
+
+
+def _whole_maximum(node: Node, window: Node) -> list[Node]:
+    # A reduction comes back as a pool of stride 1, which must not match again.
+    return [] if is_primitive(node) and node["stride"] == (1, 1) else [build.reduce("amax", window, [1, 2])]
+
+
+def _as_convolution(node: Node) -> Node:
+    x, kernel = node.inputs[0], node["kernel"]
+    weight = np.full((x.shape[3], *kernel, 1), 1 / math.prod(kernel))
+    averaged = conv_at(x, weight, None, corner_of(node), node.shape[1:3], node["stride"], groups=x.shape[3])
+    share = real_share(node)
+    return averaged if share.min() == 1 else build.binary("mul", wide(averaged), 1 / share[None, :, :, None])
+
+
+def _in_blocks(node: Node) -> list[Node]:
+    x, kernel, stride = node.inputs[0], node["kernel"], node["stride"]
+    common = [math.gcd(size, step) for size, step in zip(kernel, stride, strict=True)]
+    block = [next((factor for factor in (3, 2) if shared % factor == 0), 1) for shared in common]
+    if max(stride) <= 3 or block == [1, 1]:
+        return []
+    rest = [[size // part for size, part in zip(sizes, block, strict=True)] for sizes in (kernel, stride)]
+    return [build.pool(node.op, build.pool(node.op, x, block, block), *rest)]

@@ -1,0 +1,101 @@
+"""Means and sums of any size as convolutions, and maxima and minima as pools, in stages where that is cheaper.
+
+Identity: a sum is a convolution with equal weights, and a reduction over n = f * m values is one over m, then one
+over f. min(x) = -max(-x).
+
+Cause: ExecuTorch averages with a pool, whose output keeps the input's scale and so only a few levels. A reduction over
+one channel uses one lane of the NPU. Vela 5.2.0 also drops a slice that feeds one of its own reductions, in both
+flows, but reads it correctly for a convolution or a pool.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from difftest.graph import build
+from difftest.graph.ir import Graph, Node
+from difftest.passes._parts import around, divisors, like
+from difftest.passes.base import Kind, rewrite
+from difftest.quantise.primitives import LARGEST_KERNEL, LONGEST_AXIS, LONGEST_POOL, TALLEST_KERNEL
+from difftest.quantise.widths import wide
+
+_LANES = 16
+_MOST_CHUNKS = 8
+
+
+@rewrite(Kind.LOWERS, "reduces with a convolution or a pool, in a scale of its own")
+def PASS(node: Node, graph: Graph) -> list[Node]:
+    if node.op not in ("mean", "sum", "amax", "amin"):
+        return []
+    x, axes = node.inputs[0], node["axes"]
+    if node.op == "amin":
+        return [_negated(build.reduce("amax", _negated(x), axes))]
+    first = axes[-1]
+    while first > axes[0] and (first - 1 in axes or x.shape[first - 1] == 1):
+        first -= 1
+    if first > axes[0]:
+        runs = [[a for a in axes if a < first], [a for a in axes if a >= first]]
+        return [_then(node, build.reduce(node.op, x, one), other) for one, other in (runs, runs[::-1])]
+    return [build.reshape(way, node.shape) for way in _ways(node, around(x, first, axes[-1]))]
+
+
+def _negated(x: Node) -> Node:
+    """In the mirror image of the scale, so that nothing is rounded twice."""
+    return build.binary("mul", x, -1.0).hinted(mirrors=True)
+
+
+def _then(node: Node, partial: Node, axes: list[int]) -> Node:
+    return like(node, build.reduce(node.op, partial if node.op == "amax" else wide(partial), axes))
+
+
+def _window(node: Node, x: Node, kernel: tuple[int, int], count: int | None = None) -> Node:
+    if node.op == "amax":
+        return build.pool("max_pool", x, kernel, (1, 1))
+    share = 1 / (count or math.prod(kernel)) if node.op == "mean" else 1.0
+    return like(node, build.conv(x, np.full((x.shape[3], *kernel, 1), share), groups=x.shape[3]))
+
+
+def _ways(node: Node, rows: Node) -> Iterator[Node]:
+    """`rows` is [1, before, along, after]."""
+    x, (_, before, count, depth) = node.inputs[0], rows.shape
+    tallest, longest = (LONGEST_POOL, LONGEST_POOL) if node.op == "amax" else (TALLEST_KERNEL, LARGEST_KERNEL)
+    kernels: dict[tuple[int, ...], tuple[int, int]] = {}
+    if x.rank == 4 and set(node["axes"]) <= {1, 2}:
+        kernels[x.shape] = (x.shape[1] // node.shape[1], x.shape[2] // node.shape[2])
+    if before == 1:
+        height = max(d for d in divisors(count) if d * d <= count and d <= tallest)
+        kernels.setdefault((1, height, count // height, depth), (height, count // height))
+    kernels.setdefault(rows.shape, (1, count))
+    direct = [
+        _window(node, build.reshape(x, shape), kernel)
+        for shape, kernel in kernels.items()
+        if kernel[0] <= tallest and kernel[1] <= longest and (node.op == "amax" or math.prod(kernel) <= LARGEST_KERNEL)
+    ]
+    if node.op != "amax" and depth < _LANES and count * depth <= LONGEST_AXIS:
+        weight = np.tile(np.eye(depth), count) / (count if node.op == "mean" else 1)
+        flat = x if depth == 1 and len(node["axes"]) == 1 and x.shape[-1] > 1 else build.reshape(x, (before, -1))
+        direct.insert(0, like(node, build.linear(flat, weight)))
+    yield from direct
+
+    folds = [f for f in divisors(count)[1:-1] if depth < _LANES or not direct]
+    for lanes in dict.fromkeys(min(folds, key=lambda f: abs(math.log(f * depth / n))) for n in (16, 64) if folds):
+        partial = build.reduce(node.op, build.reshape(x, (1, before, count // lanes, lanes * depth)), [2])
+        if lanes * depth >= 4 or not direct:
+            yield _then(
+                node, build.reshape(partial if node.op == "amax" else wide(partial), (1, before, lanes, depth)), [2]
+            )
+    if not direct:
+        yield _in_two_parts(node, rows)
+
+
+def _in_two_parts(node: Node, rows: Node) -> Node:
+    """For a length with no useful factor: a head that has one, and the rest."""
+    count = rows.shape[2]
+    head = (count - 1) // TALLEST_KERNEL * TALLEST_KERNEL
+    parts = [build.narrow(rows, 2, 0, head), build.narrow(rows, 2, head, count - head)]
+    if node.op == "amax":
+        return build.binary("maximum", *(build.reduce("amax", part, [2]) for part in parts))
+    sums = [wide(build.reduce("sum", part, [2])) if part.shape[2] > 1 else part for part in parts]
+    summed = build.binary("add", *sums)
+    return like(node, summed if node.op == "sum" else build.affine(wide(summed), 1 / count))

@@ -1,0 +1,89 @@
+"""Unroll a GRU, LSTM or RNN, in either direction, with the input's part computed once for all steps.
+
+Identity: the cell's equations. A step from a zero state has no product with the hidden weights, and a reversed layer
+only reads its steps in the other order.
+
+Cause: ExecuTorch reads the input weights from flash again on every step, and TFLite reverses a sequence on the CPU.
+"""
+
+import numpy as np
+
+from difftest.graph import build
+from difftest.graph.build import binary, unary
+from difftest.graph.ir import RECURRENT, Graph, Node
+from difftest.passes.base import Kind, rewrite
+
+
+@rewrite(Kind.LOWERS, "computes the input's part once for all steps")
+def PASS(node: Node, graph: Graph) -> list[dict[Node, Node]]:
+    if node.op not in RECURRENT:
+        return []
+    cell = _Cell(node)
+    x, *states = node.inputs
+    state = [None if s.op == "const" and not s["value"].any() else build.reshape(s, (1, 1, *s.shape)) for s in states]
+    results = {}
+    for step in sorted(range(x.shape[1]), reverse=node["reverse"]):
+        state = getattr(cell, node.op)(step, *state)
+        results[step] = state[0]
+    steps = [results[step] for step in sorted(results)]
+    sequence = build.transpose(build.concat(steps, 1), (0, 2, 1, 3)) if x.shape[0] > 1 else build.concat(steps, 2)
+    # An LSTM's sequence and its last cell state are two nodes of one layer.
+    layer = [
+        other
+        for other in graph.users[x]
+        if other.op == node.op and other["w_hh"] is node["w_hh"] and other.inputs[1:] == node.inputs[1:]
+    ]
+    replacements = {
+        each: build.reshape(sequence if each["result"] == "sequence" else state[-1], each.shape) for each in layer
+    }
+    return [replacements]
+
+
+class _Cell:
+    """Each gate has a tensor, and so a scale, of its own; gates with the same function share theirs."""
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+        self.size = node["w_hh"].shape[1]
+        x = node.inputs[0]
+        self.batch = x.shape[0]
+        steps_first = build.transpose(x, (1, 0, 2))
+        self.x = build.reshape(steps_first, (1, *steps_first.shape) if self.batch > 1 else (1, *x.shape))
+        self.projected: dict[tuple[int, ...], Node] = {}
+
+    def _rows(self, name: str, gates: tuple[int, ...]) -> np.ndarray:
+        return np.concatenate([self.node[name][gate * self.size : (gate + 1) * self.size] for gate in gates])
+
+    def _of_input(self, step: int, gates: tuple[int, ...], both_biases: bool = True) -> Node:
+        if gates not in self.projected:
+            bias = self._rows("b_ih", gates) + both_biases * self._rows("b_hh", gates)
+            self.projected[gates] = build.linear(self.x, self._rows("w_ih", gates), bias)
+        return build.narrow(self.projected[gates], 1 if self.batch > 1 else 2, step, 1)
+
+    def _summed(self, step: int, gates: tuple[int, ...], hidden: Node | None) -> Node:
+        own = self._of_input(step, gates)
+        return own if hidden is None else binary("add", own, build.linear(hidden, self._rows("w_hh", gates)))
+
+    def _split(self, gates: Node) -> list[Node]:
+        return [build.narrow(gates, 3, start, self.size) for start in range(0, gates.shape[3], self.size)]
+
+    def rnn(self, step: int, hidden: Node | None) -> list[Node]:
+        summed = self._summed(step, (0,), hidden)
+        return [unary("tanh", summed) if self.node["activation"] == "tanh" else build.clamp(summed, 0)]
+
+    def gru(self, step: int, hidden: Node | None) -> list[Node]:
+        reset, update = self._split(unary("sigmoid", self._summed(step, (0, 1), hidden)))
+        bias = self._rows("b_hh", (2,))
+        recalled = build.const(bias) if hidden is None else build.linear(hidden, self._rows("w_hh", (2,)), bias)
+        new = unary(
+            "tanh", binary("add", self._of_input(step, (2,), both_biases=False), binary("mul", reset, recalled))
+        )
+        if hidden is None:
+            return [binary("sub", new, binary("mul", update, new))]
+        return [binary("add", new, binary("mul", update, binary("sub", hidden, new)))]
+
+    def lstm(self, step: int, hidden: Node | None, cell: Node | None) -> list[Node]:
+        admit, forget, show = self._split(unary("sigmoid", self._summed(step, (0, 1, 3), hidden)))
+        new = binary("mul", admit, unary("tanh", self._summed(step, (2,), hidden)))
+        cell = new if cell is None else binary("add", binary("mul", forget, cell), new)
+        return [binary("mul", show, unary("tanh", cell)), cell]

@@ -1,0 +1,142 @@
+"""The rewritten and quantised graphs that are worth compiling, the most promising first."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from difftest.graph.ir import Graph, Node
+from difftest.graph.layout import cancel_transposes
+from difftest.passes import PASSES
+from difftest.passes.base import Kind, Pass, applied
+from difftest.quantise.calibrate import Quantised
+from difftest.samples import Samples
+from difftest.score import Score
+from difftest.target import Target
+from difftest.tune import accuracy
+from difftest.tune.cost import Cost, Pricer, signature
+from difftest.tune.goals import Bounds, Options
+from difftest.tune.journal import Journal
+from difftest.tune.search import Search
+from difftest.tune.settle import settle
+
+# The careful search may simulate this many activations in all, in at least and at most so many trials.
+_CAREFUL_VALUES = 4e8
+_FEWEST_TRIALS, _MOST_TRIALS = 4, 60
+_SHARPENED_SITES = 8
+# The search samples are few, so it aims a little above the bound.
+_AIM_ABOVE_DB = 0.4
+_STAND_IN_SLACK_DB, _STAND_IN_SLACK = 1.0, 1.1
+
+
+@dataclass(frozen=True)
+class Plan:
+    graph: Graph
+    model: Quantised
+    score: Score
+    cost: Cost
+    journal: Journal
+
+
+class Planner:
+    def __init__(self, graph: Graph, samples: Samples, target: Target, options: Options, bounds: Bounds) -> None:
+        self.samples = samples
+        disabled = {*options.disabled, *(["channels_last_io"] if options.keep_io else [])}
+        self.passes = [each for each in PASSES if each.name not in disabled]
+        self.price = Pricer(target, self.passes)
+        self.start = cancel_transposes(graph)
+        self.bounds = self._with_stand_ins(bounds)
+        self._aim = replace(self.bounds, sqnr_db=tuple(db + _AIM_ABOVE_DB for db in self.bounds.sqnr_db or ()))
+        work = sum(node.size for node in self.start.nodes) * (len(samples.calibration) + len(samples.search))
+        self._trials = int(min(max(_CAREFUL_VALUES / work, _FEWEST_TRIALS), _MOST_TRIALS))
+        self._judged: dict[bytes, Sequence[float]] = {}
+
+    def plans(self) -> Iterator[Plan]:
+        """A later plan is only worked out if the earlier ones did not compile to what they promised."""
+        quick = self._searched(Search(self.passes, self.price, self._aim))
+        found = [quick]
+        if any(self._excess(quick)):
+            found.append(self._searched(Search(self.passes, self.price, self._aim, self._judge)))
+            found.append(self._sharpened(min(found, key=self._rank)))
+        seen: set[bytes] = set()
+        for plan in self._or_plainer(sorted(found, key=self._rank)):
+            if signature(plan.graph) not in seen and accuracy.keeps_function(plan.graph, self.samples.search):
+                seen.add(signature(plan.graph))
+                yield plan
+
+    def _or_plainer(self, found: list[Plan]) -> Iterator[Plan]:
+        yield from found
+        # Only the musts, each in its default way.
+        search = Search([each for each in self.passes if each.kind is Kind.FOLDS], self.price, self._aim)
+        folded = search.run(self.start)
+        used: dict[str, list[Node]] = {}
+        graph = settle(folded, self.passes, used)
+        for each in self.passes:
+            if each.name in used:
+                search.journal.keep(each, used[each.name], gain=each.gain)
+        yield self._plan(graph, search.journal)
+
+    def _with_stand_ins(self, bounds: Bounds) -> Bounds:
+        if bounds.sqnr_db is not None:
+            return bounds
+        ideal = accuracy.ideal_int8(self.start, self.samples)
+        # The plain graph's peak is that of its live tensors, with the weight buffers that Vela gives any program.
+        peak = self.price(self.start).sram_bytes
+        sram = None if bounds.sram_budget else int(peak * _STAND_IN_SLACK) + 1024
+        return replace(bounds, sqnr_db=tuple(db - _STAND_IN_SLACK_DB for db in ideal.each_db), sram_bytes=sram)
+
+    def _plan(self, graph: Graph, journal: Journal) -> Plan:
+        return Plan(graph, *accuracy.quantise(graph, self.samples), self.price(graph), journal)
+
+    def _searched(self, search: Search) -> Plan:
+        return self._plan(search.run(self.start), search.journal)
+
+    def _excess(self, plan: Plan) -> tuple[float, ...]:
+        return self._aim.excess(plan.score.each_db, *plan.cost[1:])
+
+    def _rank(self, plan: Plan) -> tuple[float, ...]:
+        return (
+            plan.cost.cpu_ops,
+            *self.bounds.excess(plan.score.each_db, *plan.cost[1:]),
+            *self._excess(plan),
+            plan.cost.cycles,
+        )
+
+    def _judge(self, graph: Graph) -> Sequence[float] | None:
+        settled = settle(graph, self.passes)
+        key = signature(settled)
+        if key not in self._judged:
+            if len(self._judged) >= self._trials:
+                return None
+            self._judged[key] = accuracy.quantise(settled, self.samples, cautions=(8.0,))[1].each_db
+        return self._judged[key]
+
+    def _sharpened(self, plan: Plan) -> Plan:
+        """Spend cycles on accuracy, at the tensors that lose the most, for as long as it is short."""
+        sharpening = [each for each in self.passes if each.kind is Kind.SHARPENS]
+        rows = accuracy.profile(plan.model, self.samples.search).values()
+        loss = {
+            (row["module"], row["source"]): row["rounding_db"]
+            for row in sorted(rows, key=lambda row: -row["rounding_db"])
+        }
+        sites = [(each, node) for each in sharpening for node in plan.graph.nodes if each.rule(node, plan.graph)]
+        sites.sort(
+            key=lambda site: (sharpening.index(site[0]), loss.get((site[1].origin.module, site[1].origin.source), 0))
+        )
+        for each, site in sites[: min(self._trials, 2 * _SHARPENED_SITES)]:
+            node = next((node for node in plan.graph.nodes if node.identity is site.identity), None)
+            if node is not None and self._excess(plan)[2]:
+                plan = self._sharpened_at(plan, each, node)
+        return plan
+
+    def _sharpened_at(self, plan: Plan, each: Pass, node: Node) -> Plan:
+        graphs = [applied(plan.graph, node, way) for way in each.rule(node, plan.graph)]
+        best = min((self._plan(graph, plan.journal) for graph in graphs), key=self._rank, default=plan)
+        if self._rank(best) >= self._rank(plan):
+            plan.journal.decline(
+                each, node, "it does not bring accuracy closer to the bound within the cycles and memory allowed"
+            )
+            return plan
+        journal = Journal(
+            {name: entry.copy() for name, entry in plan.journal.kept.items()}, dict(plan.journal.declined)
+        )
+        journal.keep(each, [node], gain=f"gains {best.score.sqnr_db - plan.score.sqnr_db:.1f} dB before compiling")
+        return replace(best, journal=journal)

@@ -1,0 +1,62 @@
+"""Vela in a child process, so that a sketch on which it crashes is one bad alternative and not the end of the search."""
+
+import os
+import signal
+from multiprocessing.connection import Connection, Pipe
+from typing import NoReturn
+
+from difftest.flows.vela import VelaError, compile_model
+from difftest.target import Target
+
+_LONGEST_COMPILE_S = 120
+
+
+class VelaProcess:
+    """The child is a fork, which costs no imports. It ends when this object or its process does."""
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._child: tuple[int, Connection] | None = None
+
+    def figures(self, tosa: bytes) -> tuple[int, int, int] | None:
+        """Cycles, SRAM and flash, or None if Vela does not take the graph."""
+        _, pipe = self._child = self._child or self._start()
+        pipe.send_bytes(tosa)
+        try:
+            return pipe.recv()
+        except (EOFError, ConnectionError):
+            self.close()
+            return None
+
+    def close(self) -> None:
+        if self._child is not None:
+            (pid, pipe), self._child = self._child, None
+            pipe.close()
+            os.kill(pid, signal.SIGKILL)
+            os.waitpid(pid, 0)
+
+    __del__ = close
+
+    def _start(self) -> tuple[int, Connection]:
+        ours, theirs = Pipe()
+        if (pid := os.fork()) == 0:
+            ours.close()
+            _serve(theirs, self._target)
+        theirs.close()
+        return pid, ours
+
+
+def _serve(pipe: Connection, target: Target) -> NoReturn:
+    try:
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        while True:
+            tosa = pipe.recv_bytes()
+            signal.alarm(_LONGEST_COMPILE_S)
+            try:
+                result = compile_model(tosa, "tosa", target, layers=False)
+                pipe.send((result.cycles, result.sram_bytes, result.flash_bytes))
+            except VelaError:
+                pipe.send(None)
+            signal.alarm(0)
+    finally:
+        os._exit(0)
