@@ -5,9 +5,9 @@ import importlib.metadata
 import platform
 import re
 from functools import cache
+from importlib import resources
 from pathlib import Path
 
-from difftest import models
 from difftest.cache import key
 
 PACKAGE = Path(__file__).parents[1]
@@ -44,7 +44,7 @@ def of_stage(stage: str, package: Path = PACKAGE) -> str:
 @cache
 def of_generators() -> str:
     """The list of cases is left out: each case's own description is in its key."""
-    folder = Path(models.__file__).parent
+    folder = Path(str(resources.files("difftest.models")))
     return _digest({file for file in folder.rglob("*.py") if file.name != "corpus.py"}, folder)
 
 

@@ -47,7 +47,7 @@ def _apart(file: Path | None) -> Iterator[types.ModuleType]:
     module = types.ModuleType("_difftest_factory")
     folders = []
     if file is not None:
-        packages = []
+        packages: list[str] = []
         root = file.parent
         while (root / "__init__.py").exists() and root != root.parent:
             packages.insert(0, root.name)

@@ -2,7 +2,6 @@
 
 import inspect
 import io
-import operator
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -142,12 +141,11 @@ def _mended(program: ExportedProgram, training: bool) -> fx.GraphModule:
     for node in list(module.graph.nodes):
         if node.op == "call_function" and operator_name(node.target).startswith(("assert_", "sym_constrain")):
             module.graph.erase_node(node)
-        elif node.op == "get_attr" and _is_tensor(tensor := operator.attrgetter(node.target)(module)):
-            tensor.data = _plain(tensor)
         else:
             node.args, node.kwargs = fx.node.map_aggregate((node.args, node.kwargs), _float32)
     module.graph.eliminate_dead_code()
     module.recompile()
+    _plain_state(module)
     return module
 
 
@@ -185,7 +183,7 @@ def _arguments(module: torch.nn.Module, inputs: Any, kwargs: Any = None) -> tupl
     if not isinstance(kwargs, dict | None):
         raise InputError("a third value must be a dictionary of keyword arguments; put example inputs in one tuple")
     inputs, kwargs = pytree.tree_map_only(np.ndarray, torch.tensor, (inputs, kwargs or {}))
-    readings = [((inputs,), kwargs)]
+    readings: list[tuple[tuple[Any, ...], dict[str, Any]]] = [((inputs,), kwargs)]
     if isinstance(inputs, tuple | list):
         readings.insert(0, (tuple(inputs), kwargs))
         if len(inputs) == 2 and isinstance(inputs[0], tuple) and isinstance(inputs[1], dict):
@@ -216,9 +214,10 @@ def _minds_mode(module: torch.nn.Module) -> bool:
 
 def _plain_state(module: torch.nn.Module) -> None:
     for part in module.modules():
-        for tensor in (*part.parameters(recurse=False), *part.buffers(recurse=False), *vars(part).values()):
+        for name, tensor in {**part._parameters, **part._buffers, **vars(part)}.items():
             if _is_tensor(tensor) and (tensor.dtype in _OTHER_FLOATS or not tensor.is_contiguous()):
-                tensor.data = _plain(tensor)
+                is_parameter = isinstance(tensor, torch.nn.Parameter)
+                setattr(part, name, torch.nn.Parameter(_plain(tensor), False) if is_parameter else _plain(tensor))
 
 
 def _plain(tensor: torch.Tensor) -> torch.Tensor:

@@ -105,7 +105,7 @@ def _measure(model: bytes, binding: Binding, graph: Graph | None, samples: Sampl
 
 def _sounder_kernels(model: bytes, binding: Binding, batch: Batch) -> tuple[bool, list[np.ndarray]]:
     """Whether to use the reference kernels, and the outputs. Each set lacks or miscomputes some operators."""
-    tried = []
+    tried: list[tuple[float, bool, list[np.ndarray]]] = []
     for reference in (False, True):
         try:
             outputs = device.run(binding.around(load_kernels(model, reference)), binding.io, batch)

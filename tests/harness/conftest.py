@@ -1,0 +1,25 @@
+import numpy as np
+import pytest
+
+from difftest.legs.result import LegResult, blank_leg
+from difftest.score import OutputScore, Score
+
+
+def _score(figures, integer=False):
+    """Each output's figure is its dB, or one for each sample."""
+    noises = [1000 * 10 ** (-np.broadcast_to(each, 16) / 10) for each in figures]
+    return Score([OutputScore(np.full(16, 1000.0), noise, np.zeros(16), 0.0, integer) for noise in noises])
+
+
+@pytest.fixture
+def leg():
+    """Makes a leg's result from its figures."""
+
+    def make(db=(30,), cpu_ops=0, sound_db=None, integer=False, files=None, **figures):
+        score, sound = _score(db, integer), sound_db and _score(sound_db)
+        op = {"op": "erf", "module": "[red]act", "source": "net.py:3", "reason": "no [/bold] table"}
+        costs = {"partitions": 1, "cycles": 10_000, "sram_bytes": 10_000, "flash_bytes": 500}
+        record = {**blank_leg(), **costs, "cpu_ops": [op] * cpu_ops, "sqnr_db": score.sqnr_db, **figures}
+        return LegResult(record, None, files or {}, score, score, sound, sound)
+
+    return make

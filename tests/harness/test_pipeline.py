@@ -1,0 +1,191 @@
+"""The cache, the record and the files, with workers that only hand back prepared results."""
+
+import io
+import json
+import shutil
+from dataclasses import replace
+
+import pytest
+from rich.console import Console
+
+from difftest.cache import Cache
+from difftest.errors import InputError
+from difftest.harness import fingerprint, output
+from difftest.harness.runner import Runner
+from difftest.harness.selection import select
+from difftest.harness.settings import Settings
+from difftest.intake.sources import Facts, Handle, Loaded, Saved
+from difftest.models import CORPUS
+from difftest.record_files import as_line, read_records
+from difftest.report import terminal
+from difftest.verdict import is_well
+from difftest.workers import Done, Failure
+
+PAIR = CORPUS["conv_3x3"]
+ALL = ["lift", "load", "stock", "tflite", "tuned"]
+
+
+class Bench:
+    def __init__(self, folder, leg):
+        self.folder, self.ran = folder, []
+        counts = {"calibration": 2, "search": 1, "evaluation": 1, "synthetic": True}
+        loaded = Loaded(Handle("program", PAIR), None, Facts("digest", ["conv2d"], counts, None, []))
+        self.results = {"load": loaded, "lift": "graph", "tflite": leg(), "stock": leg(cycles=30_000), "tuned": leg()}
+
+    def run(self, job, timeout):
+        step = job.title.rpartition(": ")[2]
+        self.ran.append(step)
+        result = self.results[step]
+        return result if isinstance(result, Failure) else Done(result, 1.0)
+
+    def warm(self, job):
+        self.ran.append("warm")
+
+    def close(self):
+        pass
+
+    def runner(self):
+        self.ran.clear()
+        return Runner(self, Cache(self.folder / "cache"), 2)
+
+    def record(self, source=PAIR, **options):
+        with self.runner() as runner:
+            return runner.submit(source, Settings.of(**options)).result().record
+
+    def steps(self, source=PAIR, **options):
+        self.record(source, **options)
+        return sorted(set(self.ran) - {"warm"})
+
+
+@pytest.fixture
+def bench(tmp_path, leg):
+    return Bench(tmp_path, leg)
+
+
+def test_each_stage_is_cached_on_its_own_inputs(bench):
+    assert bench.steps() == ALL
+    assert bench.record()["cached"] == ["tflite", "stock", "tuned"]
+    assert bench.ran == []
+    assert bench.steps(flash_budget="1M") == ["tuned"]
+    assert bench.steps(keep_io=True) == ["lift", "tflite", "tuned"]
+    assert bench.steps(target="ethos-u55-64") == ["lift", "stock", "tflite", "tuned"]
+    assert bench.steps(replace(PAIR, params={"out": 4})) == ["load"]  # to the same digest
+    assert bench.steps(Saved("mine", b"")) == ["load"]
+
+
+def test_a_damaged_entry_is_a_miss(bench):
+    bench.record()
+    for index, entry in enumerate((bench.folder / "cache").glob("*/*")):
+        data = entry.read_bytes()
+        entry.write_bytes(data[:-9] if index % 2 else data.replace(b"cycles", b"cyclez").replace(b"digest", b"digesz"))
+    assert bench.steps() == ALL
+
+
+@pytest.mark.parametrize("repeatable", [False, True])
+def test_only_a_repeatable_failure_is_cached(bench, repeatable):
+    bench.results["stock"] = Failure("crash", "vela", "it ended", repeatable=repeatable)
+    record = bench.record()
+    assert (record["verdict"], record["legs"]["stock"]["stage"]) == ("parity", "vela")
+    assert bench.steps() == ([] if repeatable else ["stock"])
+
+
+@pytest.mark.parametrize(
+    ("edited", "stale"),
+    [
+        ("passes/new.py", ["tuned"]),
+        ("tune/goals.py", ["tuned"]),
+        ("quantise/ranges.py", ["tuned"]),
+        ("report/terminal.py", []),
+        ("cli/models.py", []),
+        ("twin/dense.py", ["tflite"]),
+        ("intake/synthetic.py", ["load"]),
+        ("execute/u55/scaling.py", ["tflite", "stock", "tuned"]),
+    ],
+)
+def test_an_edit_reaches_only_the_stages_that_use_it(tmp_path, edited, stale):
+    copy = shutil.copytree(fingerprint.PACKAGE, tmp_path / "difftest", ignore=shutil.ignore_patterns("__pycache__"))
+    before = {stage: fingerprint.of_stage.__wrapped__(stage, copy) for stage in ("load", "tflite", "stock", "tuned")}
+    with (copy / edited).open("a") as file:
+        file.write("# edited\n")
+    assert [stage for stage in before if fingerprint.of_stage.__wrapped__(stage, copy) != before[stage]] == stale
+
+
+def test_a_better_stock_program_becomes_tuned(bench, leg):
+    bench.results |= {"stock": leg(cycles=5_000), "tuned": leg(passes=["some"])}
+    record = bench.record()
+    assert (record["legs"]["tuned"]["cycles"], record["legs"]["tuned"]["passes"]) == (5_000, [])
+    assert "stock's program" in record["notes"][0]
+
+
+def test_a_case_that_cannot_be_loaded_is_a_record_but_a_users_model_is_bad_input(bench):
+    bench.results["load"] = Failure("crash", "export", "it ended")
+    assert bench.record()["verdict"] == "error"
+    with pytest.raises(InputError, match="mine could not be loaded"):
+        bench.record(Saved("mine", b""))
+
+
+def test_compile_touches_no_tensorflow_and_minds_budgets(bench):
+    record = bench.record(reference=False, sram_budget="10K")
+    assert sorted(bench.ran) == ["load", "stock", "tuned"]
+    assert (record["verdict"], list(record["legs"]), is_well(record)) == ("no-reference", ["stock", "tuned"], True)
+    assert not is_well(bench.record(reference=False, sram_budget=9_999))
+
+
+@pytest.mark.parametrize("size", ["256K", "256KiB", "256 kb", "0.25M", "262144", 262144])
+def test_sizes_as_people_write_them(size):
+    settings = Settings.of(sram_budget=size)
+    assert (settings.sram_budget, settings.target.extra_flags) == (262144, ("--arena-cache-size=262144",))
+
+
+@pytest.mark.parametrize("size", ["", "0", "-1K", "1.5", "lots", "1T"])
+def test_other_sizes_are_refused(size):
+    with pytest.raises(InputError, match="--flash-budget"):
+        Settings.of(flash_budget=size)
+
+
+def test_shards_share_out_the_selection():
+    shards = [select(["conv*"], f"{index}/3") for index in (1, 2, 3)]
+    assert sorted(pair.name for shard in shards for pair in shard) == sorted(pair.name for pair in select(["conv*"]))
+
+
+def test_a_models_folder_is_replaced_whole_and_a_strangers_is_not(bench, leg, tmp_path):
+    bench.results["tuned"] = leg(files={"delegate-0.tosa": b"new"})
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine/delegate-1.tosa").touch()
+    with bench.runner() as runner:
+        with pytest.raises(InputError, match="not an earlier result"):
+            list(output.run_models(runner, [Saved("mine", b"")], Settings.of(), tmp_path))
+        (tmp_path / "mine/report.json").touch()
+        records = list(output.run_models(runner, [Saved("mine", b"")], Settings.of(), tmp_path))
+    assert {"delegate-0.tosa", "delegate-1.tosa"} & {file.name for file in (tmp_path / "mine").iterdir()} == {
+        "delegate-0.tosa"
+    }
+    assert read_records(tmp_path / "mine") == records
+
+
+def test_records_are_read_as_they_get_saved(bench, tmp_path):
+    record, path = bench.record(), tmp_path / "records.jsonl"
+    line = as_line(record)
+    path.write_bytes(f"\ufeff{line}\n{line}{line[:50]}".replace("\n", "\r\n").encode())
+    assert read_records(path) == [record, record]
+    for text, cause in [
+        (f"{line}{line[:50]}\n{line}", "line 2: not a JSON record"),
+        (json.dumps({**record, "schema": 2}), "schema 2"),
+        ("[1]", "not a difftest record"),
+        (json.dumps({**record, "legs": None}), "'legs'"),
+    ]:
+        path.write_text(text)
+        with pytest.raises(InputError, match=cause):
+            read_records(path)
+
+
+@pytest.mark.parametrize("width", [80, 120])
+def test_the_tables_fit_and_keep_names_as_text(bench, leg, width):
+    bench.results |= {"tuned": leg(cpu_ops=1, cycles=987_654), "stock": leg(wrong=True, cycles=123_456_789)}
+    record = bench.record(Saved("[/x]\x1b[2J", b""))
+    console = Console(file=io.StringIO(), width=width)
+    terminal.show_run(console, [record])
+    terminal.show_model(console, record)
+    shown = console.file.getvalue()
+    assert all(part in shown for part in ("[/x]", "[red]act", "*987,654", "123.46M", "1.98 ms", "WRONG"))
+    assert not {"\x1b", "…"} & set(shown)

@@ -1,0 +1,84 @@
+import pytest
+
+from difftest import gaps, verdict
+from difftest.errors import InputError
+from difftest.legs.result import failed
+from difftest.models import CORPUS
+
+
+@pytest.mark.parametrize(
+    ("tuned", "tflite", "axis", "status"),
+    [
+        ({"cpu_ops": 1}, {}, "coverage", "behind"),
+        ({"partitions": 2}, {}, "coverage", "behind"),
+        ({"partitions": 3}, {"cpu_ops": 1}, "coverage", "ahead"),
+        ({"cpu_ops": 2}, {"cpu_ops": 2}, "coverage", "level"),
+        ({"cycles": 11_000}, {}, "cycles", "level"),
+        ({"cycles": 11_001}, {}, "cycles", "behind"),
+        ({"cycles": 9_000}, {}, "cycles", "ahead"),
+        ({"cycles": 99_000}, {"cpu_ops": 1}, "cycles", "not judged"),
+        ({"sram_bytes": 12_024}, {}, "memory", "level"),
+        ({"sram_bytes": 12_025}, {}, "memory", "behind"),
+        ({"sram_bytes": 5_000}, {}, "memory", "ahead"),
+        ({"sram_bytes": 99_000}, {"cpu_ops": 1}, "memory", "not judged"),
+        ({"db": [29.1]}, {}, "numerics", "level"),
+        ({"db": [28.9]}, {}, "numerics", "behind"),
+        ({"db": [32]}, {}, "numerics", "ahead"),
+        ({"db": [25, 40]}, {"db": [20, 45]}, "numerics", "behind"),  # not the worst output
+        ({"db": [[10] + [30] * 15]}, {}, "numerics", "level"),  # one unlucky sample
+        ({"db": [[10] * 8 + [30] * 8]}, {}, "numerics", "behind"),
+        ({"db": [10], "integer": True}, {"db": [20], "integer": True}, "numerics", "behind"),
+    ],
+)
+def test_each_axis_can_take_each_status(leg, tuned, tflite, axis, status):
+    judged = verdict.judge(leg(**tuned), leg(**tflite))
+    assert judged.axes[axis]["status"] == status
+    assert judged.verdict == ("gap" if status == "behind" else "parity")
+
+
+def test_a_gap_names_the_axis_and_both_figures(leg):
+    assert verdict.judge(leg(cycles=20_000), leg()).reason.startswith(
+        "cycles behind: 20,000 cycles against TFLite's 10,0"
+    )
+    assert "90.0% agreement" in verdict.judge(leg([10], integer=True), leg([20], integer=True)).reason
+
+
+def test_the_other_verdicts(leg):
+    broken = failed("vela", "it died", "crash")
+    assert verdict.judge(broken, leg()).verdict == verdict.judge(broken, None).verdict == "error"
+    assert verdict.judge(leg(wrong=True), leg()).verdict == verdict.judge(leg(wrong=True), None).verdict == "wrong"
+    assert verdict.judge(leg(), None).verdict == verdict.judge(leg(), broken).verdict == "no-reference"
+    assert "it died" in verdict.judge(leg(), broken).reason
+
+
+def test_a_wrong_tflite_leg_is_judged_from_before_vela(leg):
+    tflite = leg([3], wrong=True, fault="vela", sound_db=[40])
+    judged = verdict.judge(leg([30]), tflite)
+    assert (judged.verdict, judged.axes["numerics"]["tflite"]) == ("gap", 40)
+    assert "TFLite program is wrong" in judged.notes[0]
+    assert verdict.bounds(tflite).sqnr_db == pytest.approx([39])
+
+
+def test_the_search_is_bound_where_the_verdict_is(leg):
+    bounds = verdict.bounds(leg())
+    assert (bounds.cycles, bounds.sram_bytes) == (11_000, 12_024)
+    unpriced = verdict.bounds(leg(cpu_ops=1), sram_budget=7)
+    assert (unpriced.cycles, unpriced.sram_bytes, unpriced.sram_budget) == (None, None, 7)
+
+
+def test_a_known_gap_covers_only_its_own_axes(leg):
+    gap = gaps.parse('[[gap]]\ncase = "a"\naxes = ["cycles"]\ncause = "c"\ntried = "t"')["a"]
+
+    def covers(**figures):
+        return gap.covers(vars(verdict.judge(leg(**figures), leg())))
+
+    assert covers(cycles=20_000)
+    assert not covers()
+    assert not covers(cycles=20_000, db=[10])
+    assert not covers(cycles=20_000, wrong=True)
+    with pytest.raises(InputError, match="cause and tried"):
+        gaps.parse('[[gap]]\ncase = "a"')
+
+
+def test_the_listed_gaps_are_corpus_cases():
+    assert set(gaps.known_gaps()) <= set(CORPUS)

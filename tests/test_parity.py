@@ -1,0 +1,40 @@
+"""One test for each corpus case. The selected cases all start at once, on one set of workers."""
+
+import pytest
+
+from difftest.gaps import known_gaps
+from difftest.harness.runner import Runner
+from difftest.harness.settings import Settings
+from difftest.models import CORPUS
+
+GAPS = known_gaps()
+
+
+class ListedGap(AssertionError):
+    """The case falls short only as `results/known-gaps.toml` says. Any other shortfall is a plain failure."""
+
+
+def case(pair):
+    marks = [pytest.mark.nightly] if pair.tier == "nightly" else []
+    if pair.name in GAPS:
+        marks.append(pytest.mark.xfail(reason=GAPS[pair.name].cause, raises=ListedGap, strict=True))
+    return pytest.param(pair.name, marks=marks, id=pair.name)
+
+
+@pytest.fixture(scope="module")
+def outcomes(request, tmp_path_factory):
+    names = [item.callspec.params["name"] for item in request.session.items if item.path == request.path]
+    settings = Settings.of()
+    with Runner.local(tmp_path_factory.mktemp("parity") / "difftest.log") as runner:
+        yield {name: runner.submit(CORPUS[name], settings) for name in names}
+
+
+@pytest.mark.parity
+@pytest.mark.parametrize("name", [case(pair) for pair in CORPUS.values()])
+def test_parity(name, outcomes):
+    record = outcomes[name].result().record
+    if record["verdict"] != "parity":
+        message = f"{name}: {record['verdict']}: {record['reason']}\nReproduce with: {record['command']}"
+        if name in GAPS and GAPS[name].covers(record):
+            raise ListedGap(message)
+        pytest.fail(message, pytrace=False)
