@@ -164,12 +164,18 @@ class Graph:
         return users[0] if len(users) == 1 and node not in self.outputs else None
 
     def substitute(self, replacements: Mapping[Node, Node]) -> Graph:
-        """Swap nodes for others of the same shape. A replacement may read the node that it replaces."""
+        """Swap nodes for others of the same shape. A replacement may read the node that it replaces.
+
+        Reshapes that come to follow each other are joined."""
         built: dict[Node, Node] = {}
 
         def relink(node: Node, origin: Origin) -> None:
             inputs = tuple(built[operand] for operand in node.inputs)
-            if inputs == node.inputs and (node.origin != Origin() or node.op == "input"):
+            if node.op == "reshape" and inputs[0].op == "reshape":
+                inputs = inputs[0].inputs
+            if node.op == "reshape" and inputs[0].shape == node.shape:
+                built[node] = inputs[0]
+            elif inputs == node.inputs and (node.origin != Origin() or node.op == "input"):
                 built[node] = node
             else:
                 built[node] = replace(node, inputs=inputs, origin=origin if node.origin == Origin() else node.origin)

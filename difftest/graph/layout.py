@@ -94,7 +94,7 @@ def _place(node: Node, operands: list[View]) -> View:
     if (any_layout and _holds(x, node) and not _indexes_absent_axis(x, node)) or (
         on_last_axis and x.axes[-1] == x.node.rank - 1
     ):
-        return _moved(node, [x.node], x)
+        return moved(node, [x.node], x)
     return View.of(node.on(*(operand.plain() for operand in operands)))
 
 
@@ -116,10 +116,11 @@ def _join(node: Node, operands: list[View]) -> View:
 
     leads = [view for view in operands if view.node.op != "const" and _holds(view, node)]
     lead = min(leads[:4], key=transposed) if leads else View.of(node)
-    return _moved(node, [view.like(lead) for view in operands], lead)
+    return moved(node, [view.like(lead) for view in operands], lead)
 
 
-def _moved(node: Node, inputs: list[Node], layout: View) -> View:
+def moved(node: Node, inputs: list[Node], layout: View) -> View:
+    """The same operator on operands that are arranged as `layout` is."""
     attrs = dict(node.attrs)
     for name, rest in (("starts", 0), ("steps", 1), ("pads", (0, 0)), ("repeats", 1)):
         if name in attrs:

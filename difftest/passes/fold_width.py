@@ -13,6 +13,7 @@ from difftest.graph import build
 from difftest.graph.ir import Graph, Node
 from difftest.passes._parts import conv_at, dense_weight, divisors, like
 from difftest.passes.base import Kind, rewrite
+from difftest.passes.fold_rows import without_row_stride
 from difftest.quantise.primitives import LONGEST_STRIDE
 
 _FULL_DEPTH = 32
@@ -39,11 +40,8 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
         and (pixels == 1 or max(lanes * inputs, pixels * outputs) <= _DEEPEST)
         and (width % lanes == 0 or pixels == 1)
     ]
-    ways = sorted(
-        (_folded(node, *fold) for fold in folds),
-        key=lambda way: _array_steps(way.inputs[0] if way.op == "reshape" else way),
-    )
-    return ways[:_MOST_WAYS]
+    convs = sorted((_folded(node, *fold) for fold in folds), key=_array_steps)[:_MOST_WAYS]
+    return [build.reshape(way, node.shape) for conv in convs for way in (conv, *without_row_stride(conv))]
 
 
 def _array_steps(conv: Node) -> float:
@@ -74,4 +72,4 @@ def _folded(node: Node, lanes: int, pixels: int) -> Node:
         (node["stride"][0], pixels * step // lanes),
         (node["dilation"][0], 1),
     )
-    return build.reshape(like(node, conv).hinted(folded=True), node.shape)
+    return like(node, conv).hinted(folded=True)

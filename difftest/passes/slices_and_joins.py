@@ -36,8 +36,10 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
     match node.op:
         case "pad" if node["mode"] != "constant":
             return _padded(node)
-        case "slice":
+        case "slice" if set(node["steps"]) != {1}:
             return _strided(node)
+        case "slice" | "pad" | "concat":
+            return [_at_low_rank(node)]
         case "flip":
             axis, *others = node["axes"]
             flipped = build.reshape(build.flip(around(x, axis, axis), [2]), x.shape)
@@ -50,6 +52,22 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
         case "gather":
             raise Decline("the U55 cannot gather by indices that it computes or is given")
     return []
+
+
+def _at_low_rank(node: Node) -> Node:
+    x = node.inputs[0]
+    if node.op == "concat":
+        return build.reshape(
+            build.concat([around(part, node["axis"], node["axis"]) for part in node.inputs], 2), node.shape
+        )
+    for axis in range(node.rank):
+        rows = around(x, axis, axis)
+        if node.op == "slice":
+            rows = build.narrow(rows, 2, node["starts"][axis], node.shape[axis])
+        else:
+            rows = build.pad(rows, [(0, 0), (0, 0), node["pads"][axis], (0, 0)], value=node["value"])
+        x = build.reshape(rows, (*node.shape[: axis + 1], *x.shape[axis + 1 :]))
+    return x
 
 
 def _broadcast(x: Node, shape: tuple[int, ...]) -> Node:

@@ -21,7 +21,7 @@ from difftest.quantise.primitives import LARGEST_KERNEL, LONGEST_AXIS, LONGEST_P
 from difftest.quantise.widths import wide
 
 _LANES = 16
-_MOST_CHUNKS = 8
+_DEEPEST_DENSE = 64
 
 
 @rewrite(Kind.LOWERS, "reduces with a convolution or a pool, in a scale of its own")
@@ -77,7 +77,18 @@ def _ways(node: Node, rows: Node) -> Iterator[Node]:
         flat = x if depth == 1 and len(node["axes"]) == 1 and x.shape[-1] > 1 else build.reshape(x, (before, -1))
         direct.insert(0, like(node, build.linear(flat, weight)))
     yield from direct
+    for shape, (height, width) in kernels.items():
+        if direct and min(height, width) > 2:
+            columns = build.reduce(node.op, build.reshape(x, shape), [1])
+            yield _then(node, columns, [2])
 
+    if node.op != "amax" and depth <= _DEEPEST_DENSE:
+        # A large window is read several times over, and a row of a linear layer only once.
+        spans = divisors(count)[1:-1]
+        for span in dict.fromkeys(min(spans, key=lambda f: abs(math.log(f * depth / n))) for n in (128, 512) if spans):
+            weight = np.tile(np.eye(depth), span) / (span if node.op == "mean" else 1)
+            partial = wide(build.linear(build.reshape(x, (-1, span * depth)), weight))
+            yield like(node, build.reduce(node.op, build.reshape(partial, (1, before, -1, depth)), [2]))
     folds = [f for f in divisors(count)[1:-1] if depth < _LANES or not direct]
     for lanes in dict.fromkeys(min(folds, key=lambda f: abs(math.log(f * depth / n))) for n in (16, 64) if folds):
         partial = build.reduce(node.op, build.reshape(x, (1, before, count // lanes, lanes * depth)), [2])

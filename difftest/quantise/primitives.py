@@ -61,9 +61,11 @@ def is_primitive(node: Node) -> bool:
         case "argmax":
             return x.rank == 3 and node["axes"] == (2,) and 1 < x.shape[2] <= MOST_ARGMAX_CLASSES
         case "slice":
-            return set(node["steps"]) == {1}
-        case "pad":
-            return node["mode"] == "constant"
+            return set(node["steps"]) == {1} and x.rank <= 4
+        case "pad":  # Vela dies on, or pads wrongly, a tensor of more than three axes.
+            return node["mode"] == "constant" and x.rank <= 4 and math.prod(node.shape[:-3]) == 1
+        case "concat":
+            return x.rank <= 4
         case "flip":
             return x.rank == 4 and x.shape[0] == 1 and node["axes"] in ((1,), (2,))
         case "mul" if node.inputs[0] is node.inputs[1]:

@@ -28,6 +28,8 @@ class Cost(NamedTuple):
     cycles: int = 0
     sram_bytes: int = 0
     flash_bytes: int = 0
+    # Cycles that it is worth paying to be rid of the average pools, whose results keep their input's coarser scale.
+    handicap: int = 0
 
 
 class Pricer:
@@ -48,7 +50,8 @@ class Pricer:
         if (tosa := sketch(graph)) is None:
             return Cost(cpu_ops)
         figures = self._vela.figures(tosa)
-        return Cost(_REFUSED) if figures is None else Cost(cpu_ops, *figures)
+        handicap = sum(node.inputs[0].size for node in graph.nodes if node.op == "avg_pool")
+        return Cost(_REFUSED) if figures is None else Cost(cpu_ops, *figures, handicap)
 
 
 def signature(graph: Graph) -> bytes:

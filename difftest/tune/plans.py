@@ -90,12 +90,12 @@ class Planner:
         return self._plan(search.run(self.start), search.journal)
 
     def _excess(self, plan: Plan) -> tuple[float, ...]:
-        return self._aim.excess(plan.score.each_db, *plan.cost[1:])
+        return self._aim.excess(plan.score.each_db, *plan.cost[1:4])
 
     def _rank(self, plan: Plan) -> tuple[float, ...]:
         return (
             plan.cost.cpu_ops,
-            *self.bounds.excess(plan.score.each_db, *plan.cost[1:]),
+            *self.bounds.excess(plan.score.each_db, *plan.cost[1:4]),
             *self._excess(plan),
             plan.cost.cycles,
         )

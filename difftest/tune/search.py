@@ -88,7 +88,7 @@ class Search:
         unconditional = each.kind is Kind.FOLDS and (self.judge is None or bool(each.gain))
         if len(ways) == 1 and (must or unconditional):
             return ways[0]
-        if whole or len(graph.nodes) <= _SMALL_GRAPH:
+        if whole or len(graph.nodes) <= _SMALL_GRAPH or isinstance(ways[0], Graph):
             graphs = [graph, *(applied(graph, node, way) for way in ways)]
         else:
             graphs = neighbourhoods(graph, [way if isinstance(way, Mapping) else {node: way} for way in ways])  # type: ignore[dict-item]
@@ -104,7 +104,7 @@ class Search:
 
     def _rank(self, cost: Cost, each_db: Sequence[float] = (), margin: float = 1.0) -> tuple[float, ...]:
         excess = self.bounds.excess(each_db, cost.cycles, cost.sram_bytes, cost.flash_bytes)
-        return cost.cpu_ops, *excess, cost.cycles * margin
+        return cost.cpu_ops, *excess, (cost.cycles + cost.handicap) * margin
 
     def _best(
         self, graphs: Sequence[Graph], costs: list[Cost], margins: list[float], ranks: list[tuple[float, ...]]

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from difftest.graph.ir import Graph, Node
+from difftest.graph.layout import share_movement
 from difftest.passes.base import Decline, Kind, Pass
 from difftest.quantise.primitives import is_primitive
 
@@ -22,7 +23,7 @@ def settle(graph: Graph, passes: Sequence[Pass], used: dict[str, list[Node]] | N
         if not replacements:
             break
         graph = graph.substitute(replacements)
-    return graph
+    return share_movement(graph)
 
 
 def _sweep(graph: Graph, nodes: list[Node], passes: list[Pass], used: dict[str, list[Node]] | None) -> dict[Node, Node]:
