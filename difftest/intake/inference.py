@@ -35,10 +35,12 @@ def _switch_off(node: fx.Node) -> None:
             if user.args[1] in (3, 4):  # the new running statistics
                 user.replace_all_uses_with(arguments["running_mean" if user.args[1] == 3 else "running_var"])
         return
-    if operator_name(node.target) == "native_dropout":
-        for user in node.users:
-            if user.args[1] == 0:
-                user.replace_all_uses_with(arguments["input"])
+    if operator_name(node.target) == "native_dropout" and not any(u.args[1] and u.users for u in node.users):
+        for user in list(node.users):
+            user.replace_all_uses_with(arguments["input"])
+            node.graph.erase_node(user)
+        node.graph.erase_node(node)
+        return
     for index, (name, value) in enumerate(arguments.items()):
         if name in _SWITCHES:
             if index < len(node.args):

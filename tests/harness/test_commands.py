@@ -11,7 +11,7 @@ import psutil
 import pytest
 import torch
 
-import difftest as api
+import difftest
 from difftest.legs.device import from_device, to_device
 from difftest.record_files import read_records
 
@@ -49,6 +49,12 @@ def home(tmp_path_factory):
         patch.setenv("DIFFTEST_CACHE_DIR", str(folder / "cache"))
         patch.chdir(folder)
         yield folder
+
+
+@pytest.fixture
+def checks(home, request):
+    """The plugin's fixture, started after the cache has been moved."""
+    return request.getfixturevalue("difftest")
 
 
 def command(*words):
@@ -136,25 +142,25 @@ def test_the_api_takes_a_module_and_arrays(home):
     module, rng = torch.nn.Linear(16, 4), np.random.default_rng(0)
     samples = rng.standard_normal((90, 16))
     labels = module(torch.tensor(samples).float()).argmax(1).numpy()
-    record = api.compile(module, (torch.randn(1, 16),), calibration=samples, labels=labels, name="head", out="api")
+    record = difftest.compile(module, (torch.randn(1, 16),), calibration=samples, labels=labels, name="head", out="api")
     assert record == json.loads((home / "api/head/report.json").read_text())
     assert (record["float_top1"], record["samples"]["synthetic"]) == (1.0, False)
     assert record["legs"]["tuned"]["top1"] > 0.9
     assert module.training
 
 
-def test_the_plugin_asserts_parity_and_budgets(home, compared, difftest):
+def test_the_plugin_asserts_parity_and_budgets(home, compared, checks):
     with pytest.raises(AssertionError, match=r"no-reference.*cumprod"):
-        difftest.assert_parity("nets.py:untranslatable")
-    assert difftest.assert_parity("nets.py:small")["cached"] == ["tflite", "stock", "tuned"]
-    difftest.assert_budget("nets.py:small", milliseconds=1, sqnr_db=25)
+        checks.assert_parity("nets.py:untranslatable")
+    assert checks.assert_parity("nets.py:small")["cached"] == ["tflite", "stock", "tuned"]
+    checks.assert_budget("nets.py:small", milliseconds=1, sqnr_db=25)
     with pytest.raises(AssertionError, match=r"cycles: .* limit of 10; SQNR"):
-        difftest.assert_budget("nets.py:small", cycles=10, sqnr_db=90)
+        checks.assert_budget("nets.py:small", cycles=10, sqnr_db=90)
 
 
-def test_a_users_tflite_is_the_reference_once_its_layout_is_found(home, compared, difftest):
+def test_a_users_tflite_is_the_reference_once_its_layout_is_found(home, compared, checks):
     file = home / "out/small/twin.tflite"  # [1, 8, 8, 8] in either layout
-    ours = difftest.assert_parity("nets.py:small", tflite=file)["legs"]["tflite"]
+    ours = checks.assert_parity("nets.py:small", tflite=file)["legs"]["tflite"]
     assert ours["sqnr_db"] == read_records(home / "out/small")[0]["legs"]["tflite"]["sqnr_db"]
     (home / "cut.tflite").write_bytes(file.read_bytes()[:600])
     for model, reference, cause in [
@@ -163,5 +169,5 @@ def test_a_users_tflite_is_the_reference_once_its_layout_is_found(home, compared
         ("small", "cut.tflite", "truncated"),
         ("small", "nets.py", "not a .tflite"),
     ]:
-        with pytest.raises(api.InputError, match=cause):
-            difftest.assert_parity(f"nets.py:{model}", tflite=reference)
+        with pytest.raises(difftest.InputError, match=cause):
+            checks.assert_parity(f"nets.py:{model}", tflite=reference)
