@@ -1,8 +1,9 @@
 """Cheaper retracing. Nearly every ExecuTorch pass replays the whole graph on fake tensors and regenerates its code."""
 
-import operator
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from executorch.exir.dialects.edge._ops import EdgeOpOverload
@@ -10,9 +11,13 @@ from executorch.exir.pass_base import NodeMetadata, ProxyValue, _ExportPassBase
 from torch import fx
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx import traceback as fx_traceback
+from torch.fx.passes.infra.pass_manager import PassManager
+from torch.utils import _pytree as pytree
 
 _record = _ExportPassBase._fx
 _recompile = fx.GraphModule.recompile
+_run_each_pass = PassManager.__call__
+_results: dict[Any, FakeTensor] = {}
 _PLAIN = (int, float, bool, str, type(None), torch.dtype, torch.device, torch.layout, torch.memory_format)
 
 
@@ -20,58 +25,69 @@ class _Unusual(Exception):
     """An argument that the shortcut leaves to ExecuTorch."""
 
 
-def is_getitem(node: fx.Node) -> bool:
-    return node.target is operator.getitem
-
-
-def _key(value: Any) -> Any:
+def _describe(value: Any) -> Any:
+    """All that a fake kernel can see of an argument."""
     if isinstance(value, ProxyValue):
-        if (
-            type(value.data) is not FakeTensor
-            or value.data.constant is not None
-            or value.data._has_symbolic_sizes_strides
-        ):
-            raise _Unusual
-        return id(value.data)
+        value = value.data
+    elif isinstance(value, fx.Node):
+        value = value.meta.get("val", value)
+    if _is_static(value):
+        return value.fake_mode, value.shape, value.stride(), value.storage_offset(), value.dtype
     if isinstance(value, list | tuple):
-        return tuple(map(_key, value))
+        return tuple(map(_describe, value))
     if not isinstance(value, _PLAIN):
         raise _Unusual
     return type(value), value
 
 
-def _nodes(value: Any) -> Any:
+def _is_static(value: Any) -> bool:
+    return type(value) is FakeTensor and value.constant is None and not value._has_symbolic_sizes_strides
+
+
+def _key(target: Any, args: Any, kwargs: Any) -> Any:
+    operator = target._op if isinstance(target, EdgeOpOverload) else target
+    if not isinstance(operator, torch._ops.OpOverload) or operator._schema.is_mutable:
+        return None
+    # Without a tensor among the arguments, nothing tells which fake mode the result belongs to.
+    if not any(isinstance(value, ProxyValue | fx.Node) for value in pytree.tree_leaves(args[:1])):
+        return None
+    try:
+        return operator, _describe(args), tuple(kwargs), _describe(tuple(kwargs.values()))
+    except _Unusual:
+        return None
+
+
+def _nodes(value: Any, tracer: Any) -> Any:
     if isinstance(value, ProxyValue):
         return value.node
-    return type(value)(map(_nodes, value)) if isinstance(value, list | tuple) else value
+    if isinstance(value, list | tuple):
+        return type(value)(_nodes(each, tracer) for each in value)
+    return value if isinstance(value, _PLAIN) else tracer.create_arg(value)
 
 
-def _remembering() -> Callable[..., ProxyValue]:
-    # The arguments are kept with each result, so that no id in a key is reused.
-    results: dict[Any, tuple[FakeTensor, Any]] = {}
+def remember(graph: fx.Graph) -> None:
+    """Take the results of a graph that was just traced, and so has none that is stale."""
+    for node in graph.nodes:
+        if _is_static(node.meta.get("val")) and (key := _key(node.target, node.args, node.kwargs)):
+            _results[key] = node.meta["val"]
 
-    def record(self: Any, kind: str, target: Any, args: Any, kwargs: Any, meta: NodeMetadata) -> ProxyValue:
-        """The same operator on the very same fake tensors gives the fake tensor that it gave before."""
-        if not isinstance(target, torch._ops.OpOverload | EdgeOpOverload) or target._schema.is_mutable:
-            return _record(self, kind, target, args, kwargs, meta)
-        try:
-            key = (id(target), id(self.fake_tensor_mode), _key(args), tuple(kwargs), _key(tuple(kwargs.values())))
-        except _Unusual:
-            return _record(self, kind, target, args, kwargs, meta)
-        if key not in results or not any(isinstance(value, ProxyValue | list) for value in args):
-            made = _record(self, kind, target, args, kwargs, meta)
-            if type(made.data) is FakeTensor and not made.data._has_symbolic_sizes_strides:
-                results[key] = made.data, (args, kwargs)
-            return made
-        data, graph = results[key][0], self.tracer.graph
-        name = (
-            graph._target_to_str(target.overloadpacket.__name__) if isinstance(target, torch._ops.OpOverload) else None
-        )
-        node = graph.create_node(kind, target, _nodes(tuple(args)), {k: _nodes(v) for k, v in kwargs.items()}, name)
-        node.meta.update(meta.data, val=data, tensor_meta=None)
-        return ProxyValue(data, fx.Proxy(node, self.tracer))
 
-    return record
+def _record_from_memory(self: Any, kind: str, target: Any, args: Any, kwargs: Any, meta: NodeMetadata) -> ProxyValue:
+    """The same operator on tensors of the same form gives the fake tensor that it gave before."""
+    key = _key(target, args, kwargs)
+    # A delegate never changes, and its fake kernel would replay all that it replaced.
+    data = meta.data.get("val") if target is torch.ops.higher_order.executorch_call_delegate else _results.get(key)
+    if data is None:
+        made = _record(self, kind, target, args, kwargs, meta)
+        if key and _is_static(made.data):
+            _results[key] = made.data
+        return made
+    graph = self.tracer.graph
+    name = graph._target_to_str(target.overloadpacket.__name__) if isinstance(target, torch._ops.OpOverload) else None
+    named = {keyword: _nodes(value, self.tracer) for keyword, value in kwargs.items()}
+    node = graph.create_node(kind, target, _nodes(tuple(args), self.tracer), named, name)
+    node.meta.update(meta.data, val=data, tensor_meta=None)
+    return ProxyValue(data, fx.Proxy(node, self.tracer))
 
 
 def _run_node(self: Any, node: fx.Node) -> Any:
@@ -90,8 +106,11 @@ def _recompile_when_called(module: fx.GraphModule) -> None:
     codegen = module.graph._codegen
     if isinstance(codegen, fx.graph._PyTreeCodeGen) or not type(module).__qualname__.endswith("GraphModuleImpl"):
         _recompile(module)
-        return
+    else:
+        _defer_code(module)
 
+
+def _defer_code(module: fx.GraphModule) -> None:
     def forward(self: fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
         _recompile(self)
         return self.forward(*args, **kwargs)
@@ -100,9 +119,23 @@ def _recompile_when_called(module: fx.GraphModule) -> None:
     module._code = ""
 
 
-def replacements() -> list[tuple[Any, str, Callable[..., Any]]]:
-    return [
-        (_ExportPassBase, "_fx", _remembering()),
-        (_ExportPassBase.ExportInterpreter, "run_node", _run_node),
-        (fx.GraphModule, "recompile", _recompile_when_called),
-    ]
+def _run_passes(manager: PassManager, module: Any) -> Any:
+    """The manager regenerates the code after each pass, when once at the end will do."""
+    if not isinstance(module, fx.GraphModule) or not isinstance(module.graph._codegen, fx.graph._PyTreeCodeGen):
+        return _run_each_pass(manager, module)
+    with patch.object(fx.GraphModule, "recompile", _defer_code):
+        result = _run_each_pass(manager, module)
+    _recompile(result.graph_module)
+    return result
+
+
+@contextmanager
+def cheaper() -> Iterator[None]:
+    with (
+        patch.object(_ExportPassBase, "_fx", _record_from_memory),
+        patch.object(_ExportPassBase.ExportInterpreter, "run_node", _run_node),
+        patch.object(fx.GraphModule, "recompile", _recompile_when_called),
+        patch.object(PassManager, "__call__", _run_passes),
+        patch.dict(_results),
+    ):
+        yield

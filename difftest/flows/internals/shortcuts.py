@@ -3,7 +3,7 @@
 import gc
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any
 from unittest.mock import patch
 
@@ -17,7 +17,7 @@ from difftest.flows.internals import retrace
 
 _list_composites = export_utils._collect_all_valid_cia_ops
 _run_decompositions = ExportedProgram.run_decompositions
-_override_composites = exported_program._override_composite_implicit_decomp
+_py_impl = torch._ops.OperatorBase.py_impl
 _search_range = HistogramObserver._non_linear_param_search
 # Functionalisation rewrites these, although they are neither composite nor in place.
 _REWRITTEN = {"lift_fresh_copy", "detach", "alias", "sym_size", "_assert_tensor_metadata", "_to_copy", "copy"}
@@ -29,30 +29,40 @@ def _composites() -> set[Any]:
         return _list_composites()
 
 
+def _stays(node: torch.fx.Node, table: Any) -> bool:
+    if node.op == "output":
+        results = node.args[0]
+        return len(node.all_input_nodes) == len(results) and all(each.op == "call_function" for each in results)
+    if node.op == "placeholder":
+        return True
+    target = node.target
+    if not isinstance(target, torch._ops.OpOverload) or not node.users or len(target._schema.returns) != 1:
+        return False
+    if target in table or target._schema.is_mutable or target.overloadpacket.__name__ in _REWRITTEN:
+        return False
+    known = target.namespace in ("aten", "quantized_decomposed") or "EDGE_DO_NOT_DECOMP" in target.namespace
+    return known and (target in _composites() or not export_utils._is_cia_op(target))
+
+
 def _decompose_if_needed(program: ExportedProgram, table: Any = None, *rest: Any, **named: Any) -> ExportedProgram:
     """Tracing a functional graph with nothing to decompose gives the same graph."""
-
-    def stays(node: torch.fx.Node) -> bool:
-        target = node.target
-        if not isinstance(target, torch._ops.OpOverload):
-            return retrace.is_getitem(node)
-        if target in table or target._schema.is_mutable or target.overloadpacket.__name__ in _REWRITTEN:
-            return False
-        opaque = (
-            target.namespace not in ("aten", "quantized_decomposed") and "EDGE_DO_NOT_DECOMP" not in target.namespace
-        )
-        return not opaque and (target in _composites() or not export_utils._is_cia_op(target))
-
-    traced = getattr(program.graph_module, "_difftest_functional", False)
-    if table is not None and traced and all(stays(node) for node in program.graph.nodes if node.op == "call_function"):
-        return program
-    result = _run_decompositions(program, table, *rest, **named)
-    mark_functional(result)
-    return result
+    if table is None or not all(_stays(node, table) for node in program.graph.nodes):
+        program = _run_decompositions(program, table, *rest, **named)
+    retrace.remember(program.graph)
+    return program
 
 
-def mark_functional(program: ExportedProgram) -> None:
-    program.graph_module._difftest_functional = True
+def _register_kernel(operator: Any, key: Any) -> Callable[..., Any]:
+    """Each decomposition registers thousands of kernels, and the original spends that time on its annotations."""
+    if type(key) is not torch._C.DispatchKey or key in operator.py_kernels:
+        return _py_impl(operator, key)
+    return partial(_set_kernel, operator, key)
+
+
+def _set_kernel(operator: Any, key: Any, kernel: Any) -> Any:
+    operator.py_kernels[key] = kernel
+    operator._dispatch_cache.clear()
+    return kernel
 
 
 def _search_range_on_numbers(observer: HistogramObserver) -> Any:
@@ -80,10 +90,11 @@ def shortcuts() -> Iterator[None]:
         (ExportedProgram, "run_decompositions", _decompose_if_needed),
         (HistogramObserver, "_non_linear_param_search", _search_range_on_numbers),
         (WhyNoPartitionReporter, "get_table_report", lambda _: ""),
-        *retrace.replacements(),
+        (torch._ops.OperatorBase, "py_impl", _register_kernel),
     ]
     with ExitStack() as stack:
         stack.enter_context(_no_collection())
+        stack.enter_context(retrace.cheaper())
         for owner, name, replacement in replaced:
             stack.enter_context(patch.object(owner, name, replacement))
         yield
