@@ -1,5 +1,7 @@
 """The geometry of convolutions and pools."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from difftest.graph.ir import Node
@@ -15,6 +17,11 @@ def reach_of(node: Node) -> list[int]:
     return [(size - 1) * step + 1 for size, step in zip(kernel_of(node), steps, strict=True)]
 
 
+def extent(node: Node, margins: Sequence[int]) -> list[int]:
+    """Where the last window ends, along each axis of an input that is padded by `margins` at its start."""
+    return [(node.shape[1 + a] - 1) * node["stride"][a] + reach - margins[a] for a, reach in enumerate(reach_of(node))]
+
+
 def is_depthwise(node: Node) -> bool:
     return node["groups"] > 1 and node["groups"] == node.inputs[0].shape[-1]
 
@@ -27,7 +34,6 @@ def even_padding(node: Node) -> tuple[list[int], list[int]]:
         count = (node.inputs[0].shape[1 + axis] + 2 * before - reach) // node["stride"][axis] + 1
         even.append(before)
         rest += [0, 0] if count == node.shape[1 + axis] else [before, after]
-    # Vela takes a pad into the convolution after it, but only if that has no padding of its own.
     return ([0] * len(even), list(node["padding"])) if any(rest) else (even, rest)
 
 

@@ -86,7 +86,12 @@ def conv_at(
     for axis in range(2):
         reach = (weight.shape[1 + axis] - 1) * dilation[axis] + 1
         sides = -corner[axis], corner[axis] + (size[axis] - 1) * stride[axis] + reach - x.shape[1 + axis]
-        # A window of padding alone is beyond the NPU, so such padding is made apart.
+        # A window of padding alone is beyond the NPU. A zero tap or two mend that; more padding is made apart.
+        if 0 < (zeros := -(-(max(sides) + 1 - reach) // dilation[axis])) <= 2 and min(sides) < reach:
+            before, after = (zeros * (side == min(sides)) for side in sides)
+            weight = np.pad(weight, [(before, after) if a == 1 + axis else (0, 0) for a in range(4)])
+            reach += zeros * dilation[axis]
+            sides = sides[0] + before * dilation[axis], sides[1] + after * dilation[axis]
         own = [side if 0 < side < reach and max(sides) < reach else 0 for side in sides]
         padding += own
         outside[1 + axis] = (sides[0] - own[0], sides[1] - own[1])

@@ -2,8 +2,8 @@
 
 Identity: conv(pad(x)) = conv(x, padding).
 
-Cause: a pad is a copy of the whole tensor, and the NPU pads a convolution for free. Vela takes the pad in only when
-the convolution has no padding of its own and ExecuTorch has put no transpose between them.
+Cause: a pad is a copy of the whole tensor, and the NPU pads a convolution for free. Vela takes a TOSA pad into the
+convolution only where the tensor's zero point happens to be 0.
 """
 
 from difftest.graph import build

@@ -3,7 +3,7 @@
 Arithmetic sits between dequantise and quantise operators, as `convert_pt2e` leaves it. Data moves as integers.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from difftest.flows import internals
 from difftest.graph.ir import Node, Shape
 from difftest.graph.to_fx import Writer
 from difftest.graph.to_torch import apply
-from difftest.graph.windows import even_padding, pool_padding
+from difftest.graph.windows import even_padding, extent, pool_padding
 from difftest.quantise.calibrate import Quantised
 from difftest.quantise.primitives import is_primitive
 from difftest.quantise.ranges import Encoding
@@ -101,16 +101,14 @@ class _Emitter:
         if node.op == "reshape":
             return aten.view_copy.default(x, list(node.shape))
         if node.op == "argmax":
-            index = aten.argmax.default(self._reals(node)[0], 2)
+            index = aten.argmax.default(x, 2)
             return aten.view_copy.default(aten._to_copy.default(index, dtype=torch.int32), list(node.shape))
         assert encoding is not None
         match node.op:
             case "permute":
                 return aten.permute_copy.default(x, list(node["order"]))
             case "slice":
-                for axis, (start, size) in enumerate(zip(node["starts"], node.shape, strict=True)):
-                    x = aten.slice_copy.Tensor(x, axis, start, start + size) if size < node.inputs[0].shape[axis] else x
-                return x
+                return _window(x, node.inputs[0].shape, node["starts"], node.shape)
             case "concat":
                 return aten.cat.default([self.values[operand] for operand in node.inputs], node["axis"])
             case "pad":
@@ -128,12 +126,10 @@ class _Emitter:
             case "conv":
                 return self._conv(node, x)
             case "max_pool" | "avg_pool" | "resize":
-                return self._channels_first(node, x, lambda real: _windowed(node, real))
+                read = x if node.op == "resize" else _read_part(node, x, node.inputs[0].shape, node["padding"][::2])
+                return self._channels_first(node, read, lambda real: _windowed(node, real))
             case "matmul":
                 return self._stored(node, aten.bmm.default(*self._reals(node)))
-            case "maximum" | "minimum":
-                # Without the clamp, ExecuTorch joins this to the next elementwise operator in 32 bits.
-                return aten.clamp.default(self._on_cpu(node), *encoding.codes)
         return self._on_cpu(node)
 
     def _pad(self, like: Node, x: Any, pads: Any, value: float) -> Any:
@@ -148,9 +144,12 @@ class _Emitter:
 
     def _conv(self, node: Node, x: Any) -> Any:
         stored, source, constant = self.model.filters[node], self.model.encodings[node.inputs[0]], self.writer.constant
-        even, rest = even_padding(node)
-        if any(rest):
-            x = self._pad(node.inputs[0], x, [(0, 0), rest[:2], rest[2:], (0, 0)], 0.0)
+        margins, size = list(node["padding"][::2]), node.inputs[0].shape
+        x = _read_part(node, x, size, margins)
+        if any(even_padding(node)[1]):
+            ends = np.maximum(np.subtract(extent(node, margins), size[1:3]), 0).tolist()
+            x = self._pad(node.inputs[0], x, [(0, 0), *zip(margins, ends, strict=True), (0, 0)], 0.0)
+            margins = [0, 0]
 
         def dequantised(codes: np.ndarray, scale: np.ndarray, peak: int) -> Any:
             operands = constant(codes), constant(scale), constant(np.zeros(len(scale), np.int64))
@@ -160,12 +159,23 @@ class _Emitter:
 
         weight = dequantised(np.moveaxis(stored.weight, 3, 1), stored.scale, 127)
         bias = dequantised(stored.bias, stored.scale * np.float32(source.scale), 2**31 - 1)
-        geometry = list(node["stride"]), even, list(node["dilation"]), False, [0, 0], node["groups"]
+        geometry = list(node["stride"]), margins, list(node["dilation"]), False, [0, 0], node["groups"]
         return self._channels_first(node, x, lambda real: aten.convolution.default(real, weight, bias, *geometry))
 
 
 def _arguments(encoding: Encoding) -> tuple[Any, ...]:
     return encoding.scale, encoding.zero_point, *encoding.codes, getattr(torch, f"int{encoding.bits}")
+
+
+def _window(x: Any, shape: Sequence[int], starts: Sequence[int], sizes: Sequence[int]) -> Any:
+    for axis, (start, size) in enumerate(zip(starts, sizes, strict=True)):
+        x = aten.slice_copy.Tensor(x, axis, start, start + size) if size < shape[axis] else x
+    return x
+
+
+def _read_part(node: Node, x: Any, shape: Sequence[int], margins: Sequence[int]) -> Any:
+    """ExecuTorch would cut off what no window reads too, but channels first, between two transposes."""
+    return _window(x, shape, [0] * 4, np.minimum(shape, [shape[0], *extent(node, margins), shape[3]]).tolist())
 
 
 def _windowed(node: Node, x: Any) -> Any:

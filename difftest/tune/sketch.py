@@ -11,7 +11,7 @@ import numpy as np
 import tosa_serializer as ts
 
 from difftest.graph.ir import Graph, Node
-from difftest.graph.windows import even_padding, is_depthwise
+from difftest.graph.windows import extent, is_depthwise
 from difftest.quantise.primitives import TABLES, is_primitive
 from difftest.quantise.weights import plain_scale, rounded
 from difftest.quantise.widths import bits_of
@@ -108,7 +108,8 @@ class _Sketch:
             case "concat":
                 return self._op("CONCAT", inputs, shape, bits, axis=node["axis"])
             case "pad":
-                return self._pad(x, [side for pair in node["pads"] for side in pair], shape, bits)
+                amounts = self._sizes([side for pair in node["pads"] for side in pair])
+                return self._op("PAD", [x, amounts, self._zero(bits)], shape, bits)
             case "flip":
                 return self._op("REVERSE", inputs, shape, bits, axis=node["axes"][0])
             case "tile":
@@ -145,25 +146,19 @@ class _Sketch:
             result, node.shape, 32, self.bits[node], 1.0 if picks else 0.6 / scales[0] if summed else 0.003
         )
 
-    def _pad(self, x: str, amounts: list[int], shape: Sequence[int], bits: int) -> str:
-        return self._op("PAD", [x, self._sizes(amounts), self._zero(bits)], shape, bits)
-
-    def _fitted(
-        self, node: Node, x: str, padding: list[int], reach: Sequence[int], size: Sequence[int]
-    ) -> tuple[str, list[int]]:
+    def _fitted(self, node: Node, x: str, margins: Sequence[int], size: Sequence[int]) -> tuple[str, list[int]]:
         """TOSA wants the last window to end exactly where the padded input does."""
-        used = list(size)
-        for axis in range(2):
-            needed = (node.shape[1 + axis] - 1) * node["stride"][axis] + reach[axis] - padding[2 * axis]
-            padding[2 * axis + 1] = max(needed - size[1 + axis], 0)
-            used[1 + axis] = min(needed, size[1 + axis])
+        used, padding = list(size), []
+        for axis, end in enumerate(extent(node, margins)):
+            padding += [margins[axis], max(end - size[1 + axis], 0)]
+            used[1 + axis] = min(end, size[1 + axis])
         if used != list(size):
             x = self._op("SLICE", [x, self._sizes([0] * 4), self._sizes(used)], used, self.bits[node.inputs[0]])
         return x, padding
 
     def _pool(self, node: Node, x: str) -> str:
         bits = self.bits[node]
-        x, padding = self._fitted(node, x, list(node["padding"]), node["kernel"], node.inputs[0].shape)
+        x, padding = self._fitted(node, x, node["padding"][::2], node.inputs[0].shape)
         fields = {"kernel": list(node["kernel"]), "stride": list(node["stride"]), "pad": padding}
         if node.op == "max_pool":
             return self._op("MAX_POOL2D", [x], node.shape, bits, "MaxPool2d", **fields, nan_mode=_PROPAGATE)
@@ -173,13 +168,8 @@ class _Sketch:
     def _conv(self, node: Node, x: str) -> str:
         source, size = self.bits[node.inputs[0]], list(node.inputs[0].shape)
         total = 32 if source == 8 else 48
-        even, rest = even_padding(node)
-        if any(rest):
-            size[1:3] = size[1] + sum(rest[:2]), size[2] + sum(rest[2:])
-            x = self._pad(x, [0, 0, *rest, 0, 0], size, source)
         weight = rounded(node["weight"], plain_scale(node["weight"]))
-        reach = [(taps - 1) * step + 1 for taps, step in zip(weight.shape[1:3], node["dilation"], strict=True)]
-        x, padding = self._fitted(node, x, [even[0], even[0], even[1], even[1]], reach, size)
+        x, padding = self._fitted(node, x, node["padding"][::2], size)
         op, method = "CONV2D", "Conv2d"
         if is_depthwise(node):
             op, method = "DEPTHWISE_CONV2D", "DepthwiseConv2d"

@@ -15,6 +15,7 @@ from torch import fx
 _SKIPPED = (
     arm_passes.PropagateViewCopyPermuteUpPass,
     arm_passes.FuseDuplicateUsersPass,
+    arm_passes.FuseConsecutiveRescalesPass,
     arm_passes.FuseIdenticalInputTransformsPass,
     arm_passes.MoveDataMovementOpsToSmallerDtypePass,
     arm_passes.DecomposeLargeStrideMaxPool2dForU55Pass,
@@ -26,10 +27,38 @@ _TRUSTED = (
     pool_2d_support.MaxPool2dSupported,
 )
 _PERMUTE = edge_ops.edge.aten.permute_copy.default
+_KERNEL_AXES = {
+    edge_ops.backend.tosa.CONV2D.default: slice(1, 3),
+    edge_ops.backend.tosa.DEPTHWISE_CONV2D.default: slice(0, 2),
+}
+_SUMS = (edge_ops.edge.aten.add.Tensor, edge_ops.edge.aten.sub.Tensor)
+_widen_operands = arm_passes.InsertRescaleInt32Pass._get_inputs_rescaled_qparams
 _call_operator = arm_passes.ArmPass.call_operator
 
 
-def _cancel_permutes(_: Any, module: fx.GraphModule) -> PassResult:
+def _tidy(_: Any, module: fx.GraphModule) -> PassResult:
+    _cancel_permutes(module)
+    _fold_pads(module)
+    return PassResult(module, True)
+
+
+def _fold_pads(module: fx.GraphModule) -> None:
+    """PyTorch's convolution pads evenly, and Vela takes a TOSA pad into one only where the zero point is 0."""
+    for pad in module.graph.find_nodes(op="call_function", target=edge_ops.edge.aten.constant_pad_nd.default):
+        conv, (x, amounts, value) = next(iter(pad.users)), pad.args
+        if len(pad.users) > 1 or conv.target not in _KERNEL_AXES or value or any([*amounts[:2], *amounts[6:]]):
+            continue
+        _, weight, _, stride, padding, dilation = conv.args
+        taps = weight.meta["val"].shape[_KERNEL_AXES[conv.target]]
+        sides = [*amounts[4:6], *amounts[2:4]]
+        fits = all(side <= (taps[index // 2] - 1) * dilation[index // 2] for index, side in enumerate(sides))
+        if fits and not any(padding) and max(stride) <= 3:
+            conv.update_arg(0, x)
+            conv.update_arg(4, sides)
+            module.graph.erase_node(pad)
+
+
+def _cancel_permutes(module: fx.GraphModule) -> None:
     """Remove the permutes that the emitter and ExecuTorch both put around each channels-first operator."""
     for node in module.graph.find_nodes(op="call_function", target=_PERMUTE):
         inner = node.args[0]
@@ -37,7 +66,6 @@ def _cancel_permutes(_: Any, module: fx.GraphModule) -> PassResult:
             node.replace_all_uses_with(inner.args[0])
             module.graph.erase_node(node)
     module.graph.eliminate_dead_code()
-    return PassResult(module, True)
 
 
 def _keep_width(self: Any, op: Any, args: Any, kwargs: Any, meta: Any, updated: bool = False) -> Any:
@@ -47,6 +75,14 @@ def _keep_width(self: Any, op: Any, args: Any, kwargs: Any, meta: Any, updated: 
     return _call_operator(self, op, args, kwargs, meta, updated)
 
 
+def _fusable_sum(self: Any, target: Any, operands: dict[int, Any]) -> dict[int, Any]:
+    """Vela fuses a sum of tensors with equal scales only if their multiplier fits 16 bits, and ExecuTorch's has 20."""
+    scales = {operand.get_scale_per_tensor() for operand in operands.values()}
+    if target in _SUMS and len(scales) == 1:
+        return dict.fromkeys(operands, self._int32_qargs(scales.pop() / 2**11))
+    return _widen_operands(self, target, operands)
+
+
 @contextmanager
 def unchanged() -> Iterator[None]:
     with ExitStack() as stack:
@@ -54,6 +90,12 @@ def unchanged() -> Iterator[None]:
             stack.enter_context(patch.object(skipped, "__call__", lambda _, module: PassResult(module, False)))
         for check in _TRUSTED:
             stack.enter_context(patch.object(check, "is_node_tosa_supported", lambda *_: True))
-        stack.enter_context(patch.object(arm_passes.PropagateViewCopyPermuteDownPass, "__call__", _cancel_permutes))
+        stack.enter_context(patch.object(arm_passes.PropagateViewCopyPermuteDownPass, "__call__", _tidy))
+        # These reroute a 16-bit convolution's readers through 32 bits, and fail where its result is int8.
+        for step in ("_insert_a16w8_output_branches", "_separate_u55_a16w8_output_rescales"):
+            stack.enter_context(patch.object(arm_passes.RewriteConvPass, step, lambda *_: None))
+        stack.enter_context(
+            patch.object(arm_passes.InsertRescaleInt32Pass, "_get_inputs_rescaled_qparams", _fusable_sum)
+        )
         stack.enter_context(patch.object(arm_passes.ArmPass, "call_operator", _keep_width))
         yield
