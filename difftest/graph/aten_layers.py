@@ -212,7 +212,9 @@ def _attention(call: Call) -> Node:
     if call["dropout_p"] or call["enable_gqa"]:
         raise NoPlainForm
     scores = build.binary("mul", build.matmul(query, _swap_last(key)), call["scale"] or query.shape[-1] ** -0.5)
-    mask = build.const(np.tri(*scores.shape[-2:], dtype=bool)) if call["is_causal"] else call["attn_mask"]
+    mask = (
+        build.const(np.tri(scores.shape[-2], scores.shape[-1], dtype=bool)) if call["is_causal"] else call["attn_mask"]
+    )
     if mask is not None:
         mask = as_node(mask)
         boolean = mask.dtype == "bool"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from difftest.graph import build
 from difftest.graph.ir import Node, Shape
@@ -56,7 +56,7 @@ class View:
         return not build.moves_data(self.node.shape, [axis for axis in self.axes if axis is not None])
 
     def reshaped(self, shape: Shape) -> View:
-        old = [(size, axis) for size, axis in zip(self.shape, self.axes, strict=True) if size > 1]
+        old: list[Any] = [(size, axis) for size, axis in zip(self.shape, self.axes, strict=True) if size > 1]
         new = [(size, axis) for axis, size in enumerate(shape) if size > 1]
         if [size for size, _ in old] == [size for size, _ in new]:
             return self._with_ones_moved(shape)

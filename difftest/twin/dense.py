@@ -14,9 +14,9 @@ from difftest.twin.tensors import mean
 
 def _linear(node: Node, kit: Kit) -> Step:
     weights = {"kernel": node["weight"].T, "bias": node["bias"]}
-    return kit.layer(
-        layers.Dense, node.inputs[0].shape, weights, units=node.shape[-1], use_bias=node["bias"] is not None
-    )
+    rows = node.inputs[0].shape if node.rank > 1 else (1, node.inputs[0].size)  # Keras needs a batch axis.
+    dense = kit.layer(layers.Dense, rows, weights, units=node.shape[-1], use_bias=node["bias"] is not None)
+    return dense if node.rank > 1 else lambda x: tf.reshape(dense(tf.reshape(x, rows)), node.shape)
 
 
 def _affine(node: Node, _kit: Kit) -> Step:

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 from keras import layers
 
-from difftest.graph.ir import Node
+from difftest.graph.ir import Node, Shape
 from difftest.twin.kit import Kit, Step, Translation
 from difftest.twin.tensors import replicate
 
@@ -55,15 +55,21 @@ def _biased(step: Step, bias: np.ndarray | None) -> Step:
 def _conv(node: Node, kit: Kit) -> Step:
     kernel, bias, groups = np.moveaxis(node["weight"], 0, -1), node["bias"], node["groups"]
     size, stride, dilation, shape = kernel.shape[:-2], node["stride"], node["dilation"], node.inputs[0].shape
-    padding, pads = _padding(node, [(taps - 1) * step + 1 for taps, step in zip(size, dilation, strict=True)])
+    reach = [(taps - 1) * step + 1 for taps, step in zip(size, dilation, strict=True)]
+    padding, pads = _padding(node, reach)
+    if pads is not None:
+        shape = tuple(extent + sum(sides) for extent, sides in zip(shape, pads, strict=True))
     options = {"kernel_size": size, "strides": stride, "padding": padding, "use_bias": bias is not None}
     depthwise = node.op == "conv" and groups == shape[-1] > 1
     if depthwise and max(dilation) == 1 and stride[0] == stride[1]:
         weights = {"depthwise": kernel, "bias": bias}
         step = kit.layer(layers.DepthwiseConv2D, shape, weights, depth_multiplier=node.shape[-1] // groups, **options)
     elif node.op == "conv3d":
-        options |= {"filters": node.shape[-1] // groups, "dilation_rate": dilation}
-        step = _by_group(node, kit, layers.Conv3D, np.split(kernel, groups, -1), options)
+        # Keras's dilation allows no stride and does not always convert, so it becomes zero taps.
+        spread = np.zeros((*reach, *kernel.shape[-2:]), np.float32)
+        spread[tuple(slice(None, None, step) for step in dilation)] = kernel
+        options |= {"filters": node.shape[-1] // groups, "kernel_size": reach}
+        step = _by_group(node, shape, kit, layers.Conv3D, np.split(spread, groups, -1), options)
     elif groups == 1 and max(dilation) == 1:
         step = kit.layer(layers.Conv2D, shape, {"kernel": kernel, "bias": bias}, filters=node.shape[-1], **options)
     else:
@@ -87,9 +93,11 @@ def _single_operator(
     return step
 
 
-def _by_group(node: Node, kit: Kit, kind: type, kernels: list[np.ndarray], options: dict[str, Any]) -> Step:
+def _by_group(
+    node: Node, shape: Shape, kit: Kit, kind: type, kernels: list[np.ndarray], options: dict[str, Any]
+) -> Step:
     """One layer for each group, where TFLite's operator has no groups."""
-    groups, shape = len(kernels), node.inputs[0].shape
+    groups = len(kernels)
     biases = [None] * groups if node["bias"] is None else np.split(node["bias"], groups)
     parts = [
         kit.layer(kind, (*shape[:-1], shape[-1] // groups), {"kernel": kernel, "bias": bias}, **options)
@@ -120,7 +128,9 @@ def _deconv(node: Node, kit: Kit) -> Step:
         "padding": "same" if same else "valid",
         "use_bias": node["bias"] is not None,
     }
-    step = _by_group(node, kit, layers.Conv2DTranspose, np.split(kernel, node["groups"], 2), options)
+    step = _by_group(
+        node, node.inputs[0].shape, kit, layers.Conv2DTranspose, np.split(kernel, node["groups"], 2), options
+    )
     return step if same else lambda x: tf.slice(step(x), [0, max(before[0], 0), max(before[1], 0), 0], node.shape)
 
 
