@@ -1,0 +1,386 @@
+"""For each pass, a strategy for graphs on which it matches. A site takes `draw` and returns the graph's outputs."""
+
+import numpy as np
+from hypothesis import assume
+from hypothesis import strategies as st
+
+from difftest.graph import build
+from difftest.graph.build import binary, unary
+from difftest.graph.ir import Node
+
+SITES = {}
+
+
+def site(function):
+    SITES[function.__name__] = function
+    return function
+
+
+def between(draw, low, high):
+    return draw(st.integers(low, high))
+
+
+def one_of(draw, *choices):
+    return draw(st.sampled_from(choices))
+
+
+def values(*shape):
+    return np.random.default_rng(shape).normal(size=shape).astype(np.float32)
+
+
+def tensor(*shape):
+    return Node("input", (), shape)
+
+
+def image(draw, channels=None, least=1, most=12):
+    height, width = between(draw, least, most), between(draw, least, most)
+    return tensor(one_of(draw, 1, 1, 2), height, width, channels or between(draw, 1, 10))
+
+
+def any_tensor(draw, most=7):
+    return tensor(*draw(st.lists(st.integers(1, most), min_size=1, max_size=5)))
+
+
+def pair(draw, low, high):
+    return between(draw, low, high), between(draw, low, high)
+
+
+def conv(draw, x, stride=3, dilation=2, kernel=4, groups=None, outputs=None):
+    groups = groups or one_of(draw, 1, 1, *(g for g in range(2, x.shape[3] + 1) if x.shape[3] % g == 0))
+    weight = values(outputs or groups * between(draw, 1, 3), *pair(draw, 1, kernel), x.shape[3] // groups)
+    bias = one_of(draw, None, "bias") and values(len(weight))
+    padding = (*pair(draw, 0, 3), *pair(draw, 0, 3))
+    made = build.conv(x, weight, bias, pair(draw, 1, stride), padding, pair(draw, 1, dilation), groups)
+    assume(min(made.shape) > 0)
+    return made
+
+
+def pool(draw, x, op=None):
+    kernel = pair(draw, 1, 9)
+    padding = [one_of(draw, 0, between(draw, 0, size // 2)) for size in kernel for _ in range(2)]
+    made = build.pool(
+        op or one_of(draw, "max_pool", "avg_pool"), x, kernel, one_of(draw, kernel, pair(draw, 1, 6)), padding
+    )
+    assume(made is not x and min(made.shape) > 0)
+    return made
+
+
+def cropped(draw, x, step=1):
+    starts = [between(draw, 0, size - 1) for size in x.shape]
+    steps = [between(draw, 1, step) for _ in x.shape]
+    sizes = [
+        between(draw, 1, (size - start - 1) // gap + 1) for size, start, gap in zip(x.shape, starts, steps, strict=True)
+    ]
+    return build.window(x, starts, sizes, steps)
+
+
+def scaled(draw, x):
+    channels = x.shape[-1]
+    constant = one_of(draw, np.float32(1.5), 1 + values(channels) / 8)
+    op = one_of(draw, "affine", "neg", "add", "sub", "mul", "div")
+    if op in ("affine", "neg"):
+        return unary("neg", x) if op == "neg" else build.affine(x, constant, values(channels))
+    return binary(op, constant, x) if op != "div" and draw(st.booleans()) else binary(op, x, constant)
+
+
+@site
+def channels_last_io(draw):
+    x = tensor(1, *(between(draw, 2, 6) for _ in range(3)))
+    return build.permute(conv(draw, build.permute(x, (0, 2, 3, 1))), (0, 3, 1, 2))
+
+
+@site
+def keep_activations(draw):
+    y = conv(draw, image(draw))
+    return build.concat([y, build.clamp(y, 0, one_of(draw, 6, np.inf))], between(draw, 0, 3))
+
+
+@site
+def fuse_activations(draw):
+    x = image(draw)
+    joined = conv(draw, x)
+    moved = build.reshape(build.concat([joined, binary("add", tensor(*joined.shape), 1.0)], between(draw, 0, 3)), [-1])
+    return one_of(draw, build.clamp(moved, -1, 1), unary("tanh", moved))
+
+
+@site
+def fold_scales(draw):
+    if draw(st.booleans()):
+        return conv(draw, scaled(draw, image(draw)))
+    y = conv(draw, image(draw))
+    y = one_of(draw, lambda: y, lambda: pool(draw, y), lambda: build.clamp(y, 0), lambda: cropped(draw, y))()
+    return scaled(draw, scaled(draw, y))
+
+
+@site
+def fold_pads(draw):
+    return conv(draw, build.pad_image(image(draw), [between(draw, 0, 1) for _ in range(4)]), kernel=6)
+
+
+@site
+def crop_unread(draw):
+    y = conv(draw, image(draw, least=6))
+    y = one_of(
+        draw,
+        lambda: pool(draw, y),
+        lambda: build.concat([y, unary("softmax", y)], between(draw, 0, 3)),
+        lambda: binary("mul", y, build.reduce("mean", y, [1])),
+        lambda: build.reshape(build.permute(y, (0, 2, 1, 3)), (-1, y.shape[3])),
+        lambda: build.matmul(y, build.permute(y, (0, 1, 3, 2))),
+        lambda: build.linear(build.affine(y, values(y.shape[3])), values(5, y.shape[3]), values(5)),
+    )()
+    return cropped(draw, y, step=2)
+
+
+@site
+def rank_four(draw):
+    x = tensor(*draw(st.lists(st.integers(2, 6), min_size=1, max_size=3)))
+    y = build.concat([build.linear(x, values(x.shape[-1], x.shape[-1])), x], between(draw, 0, x.rank - 1))
+    return build.reduce("mean", cropped(draw, unary("softmax", y)), [0])
+
+
+@site
+def join_convolutions(draw):
+    x, stride = image(draw, least=3), pair(draw, 1, 2)
+    sizes = draw(st.lists(st.sampled_from([1, 3, 5]), min_size=2, max_size=3))
+    convs = [
+        build.conv(x, values(n + 1, k, k, x.shape[3]), values(n + 1), stride, [k // 2] * 4) for n, k in enumerate(sizes)
+    ]
+    return one_of(draw, convs, build.concat(convs, 3), build.concat([build.clamp(each, 0) for each in convs], 3))
+
+
+@site
+def unroll_recurrent(draw):
+    op, batch, steps, inputs, hidden = one_of(draw, "gru", "lstm", "rnn"), *(between(draw, 1, 4) for _ in range(4))
+    rows = {"gru": 3, "lstm": 4, "rnn": 1}[op] * hidden
+    states = [
+        one_of(draw, tensor(batch, hidden), build.const(np.zeros((batch, hidden)))) for _ in range(1 + (op == "lstm"))
+    ]
+    attrs = {
+        "w_ih": values(rows, inputs),
+        "w_hh": values(rows, hidden) / 2,
+        "b_ih": values(rows),
+        "b_hh": values(1, rows)[0],
+    }
+    attrs |= {"reverse": draw(st.booleans()), "activation": one_of(draw, "tanh", "relu")}
+    operands = (tensor(batch, steps, inputs), *states)
+    sequence = Node(op, operands, (batch, steps, hidden), {**attrs, "result": "sequence"})
+    return [sequence, Node(op, operands, (batch, hidden), {**attrs, "result": "cell"})][: len(states)]
+
+
+@site
+def wide_softmax(draw):
+    x = one_of(draw, any_tensor(draw), tensor(3, between(draw, 60, 300)))
+    kept = values(*x.shape[-2:]) > 0
+    kept[..., 0] = True
+    masked = [build.where(build.const(kept), x, build.const(-np.inf)), binary("add", x, np.where(kept, 0.5, -1e9))]
+    return one_of(draw, unary("log_softmax", x), *(unary("softmax", each) for each in (x, *masked)))
+
+
+@site
+def wide_norms(draw):
+    groups, members = pair(draw, 1, 3)
+    x = image(draw, groups * members, least=2)
+    if draw(st.booleans()):
+        bias = one_of(draw, None, "bias") and values(x.shape[3])
+        return unary("group_norm", x, groups=groups, eps=1e-5, weight=values(1, x.shape[3])[0], bias=bias)
+    axes = between(draw, 1, 3)
+    assume(np.prod(x.shape[-axes:]) > 2)
+    weight = one_of(draw, None, "weight") and values(*x.shape[-axes:])
+    return unary("layer_norm", x, axes=axes, eps=1e-3, weight=weight, bias=weight)
+
+
+@site
+def table_functions(draw):
+    x = any_tensor(draw)
+    positive = unary("exp", x)
+    functions = [unary(name, x) for name in ("abs", "mish", "sign")]
+    return one_of(
+        draw,
+        *functions,
+        unary("sqrt", positive),
+        binary("mul", x, x),
+        binary("div", x, positive),
+        binary("div", x, 3.0),
+    )
+
+
+@site
+def arithmetic_select(draw):
+    x = any_tensor(draw)
+    other = one_of(draw, tensor(*x.shape), build.const(0.0), build.const(-2.0))
+    compared = binary(one_of(draw, "gt", "lt", "ge", "le"), build.clamp(x, 0), one_of(draw, 0.0, tensor(x.shape[-1])))
+    condition = one_of(draw, compared, build.const(values(*x.shape) > 0))
+    return one_of(
+        draw, build.where(condition, x, other), build.where(condition, other, x), Node("cast", (compared,), x.shape)
+    )
+
+
+@site
+def prelu_as_maximum(draw):
+    x = image(draw)
+    return unary("prelu", x, slope=values(x.shape[-1]) * one_of(draw, 0, 0.1, 2) + one_of(draw, 0.25, 2))
+
+
+@site
+def scales_as_depthwise(draw):
+    return scaled(draw, any_tensor(draw))
+
+
+@site
+def products_as_convolutions(draw):
+    rows, inner, columns = (between(draw, 1, 5) for _ in range(3))
+    leads = [one_of(draw, (), (1,), (3,), (2, 1), (2, 3)) for _ in range(2)]
+    a, b = tensor(*leads[0], rows, inner), tensor(*leads[1], inner, columns)
+    constant = [build.const(values(*each.shape)) for each in (a, b)]
+    products = [build.matmul(a, b), build.matmul(constant[0], b), build.matmul(a, constant[1])]
+    return one_of(draw, *products, build.linear(a, values(columns, inner), values(columns)))
+
+
+@site
+def isolate_matmul(draw):
+    product = build.matmul(tensor(2, 3, 4), tensor(2, 4, between(draw, 1, 5)))
+    return one_of(
+        draw, build.pad(product, [(0, 0), pair(draw, 0, 2), (1, 0)]), build.concat([product, tensor(*product.shape)], 2)
+    )
+
+
+@site
+def staged_reductions(draw):
+    x = one_of(
+        draw, any_tensor(draw, 12), tensor(*pair(draw, 1, 300)), tensor(1, *pair(draw, 60, 80), 3), tensor(2, 4099, 16)
+    )
+    axes = draw(st.sets(st.integers(0, x.rank - 1), min_size=1))
+    return build.reduce(one_of(draw, "mean", "sum", "amax", "amin"), binary("add", x, 1.0), axes)
+
+
+@site
+def argmax_on_npu(draw):
+    x = any_tensor(draw)
+    return build.reduce(one_of(draw, "argmax", "argmin"), x, [between(draw, 0, x.rank - 1)])
+
+
+@site
+def split_pools(draw):
+    return pool(draw, image(draw, most=24))
+
+
+@site
+def polyphase_deconvolution(draw):
+    groups, inputs, outputs = (between(draw, 1, 3) for _ in range(3))
+    x, stride = image(draw, groups * inputs, most=6), pair(draw, 1, 4)
+    top, left = pair(draw, 0, 3)
+    padding = (top, top - between(draw, 0, stride[0] - 1), left, left - between(draw, 0, stride[1] - 1))
+    weight = values(groups * outputs, *pair(draw, 1, 5), inputs)
+    made = build.deconv(
+        x, weight, one_of(draw, None, "bias") and values(len(weight)), stride, padding, pair(draw, 1, 2), groups
+    )
+    assume(min(made.shape) > 0)
+    return made
+
+
+@site
+def resize_as_convolution(draw):
+    x, mode = image(draw, most=9), one_of(draw, "nearest", "bilinear")
+    size = [one_of(draw, n * between(draw, 1, 5), (n - 1) * 2 + 1, between(draw, 1, 20)) for n in x.shape[1:3]]
+    return build.resize(x, size, mode, mode == "bilinear" and draw(st.booleans()))
+
+
+@site
+def shuffle_as_convolution(draw):
+    block, height, width, channels = (between(draw, low, 3) for low in (2, 1, 1, 1))
+    small, large = (2, height, width, channels * block**2), (2, height * block, width * block, channels)
+    made = build.conv(tensor(2, height, width, 3), values(small[3], 1, 1, 3), values(small[3]))
+    shuffles = [
+        Node("depth_to_space", (x,), large, {"block": block}) for x in (tensor(*small), made, unary("tanh", made))
+    ]
+    return one_of(draw, *shuffles, Node("space_to_depth", (tensor(*large),), small, {"block": block}))
+
+
+@site
+def slices_and_joins(draw):
+    x = any_tensor(draw)
+    axis = between(draw, 0, x.rank - 1)
+    picks = np.array(draw(st.lists(st.integers(0, x.shape[axis] - 1), min_size=1, max_size=30)))
+    return one_of(
+        draw,
+        lambda: build.pad(
+            x, [pair(draw, 0, size - 1) for size in x.shape], one_of(draw, "reflect", "replicate", "constant"), 2
+        ),
+        lambda: cropped(draw, x, step=5),
+        lambda: build.flip(x, draw(st.sets(st.integers(0, x.rank - 1), min_size=1))),
+        lambda: build.tile(x, [between(draw, 1, 6 if a == axis else 2) for a in range(x.rank)]),
+        lambda: binary("add", tensor(*x.shape[:-1], 1), tensor(3)),
+        lambda: Node(
+            "gather", (x, build.const(picks)), (*x.shape[:axis], len(picks), *x.shape[axis + 1 :]), {"axis": axis}
+        ),
+    )()
+
+
+@site
+def legal_convolutions(draw):
+    volume = build.conv(
+        tensor(2, 5, 4, 4, 4), values(6, 2, 3, 1, 2), values(6), (2, 1, 1), (1, 1, 0, 0, 0, 0), (2, 1, 1), 2
+    )
+    tall = build.conv(tensor(1, 80, 3, 2), values(2, between(draw, 65, 80), 2, 2), values(2), padding=(3, 0, 0, 0))
+    return one_of(draw, volume, tall, *[conv(draw, image(draw, one_of(draw, 1, 4, 16, 24), most=16), stride=7)] * 6)
+
+
+@site
+def fold_dilation(draw):
+    row = tensor(1, 1, between(draw, 20, 40), 4)
+    along_row = build.conv(row, values(4, 1, 3, 4), None, (1, 1), (0, 0, *pair(draw, 0, 9)), (1, between(draw, 3, 8)))
+    return one_of(draw, along_row, conv(draw, image(draw, least=8, most=20), dilation=6, kernel=3))
+
+
+@site
+def fold_width(draw):
+    return conv(draw, image(draw, between(draw, 1, 4), most=32), stride=6, kernel=7)
+
+
+@site
+def fold_rows(draw):
+    return conv(draw, image(draw, least=8, most=24), stride=7, kernel=7)
+
+
+@site
+def gather_taps(draw):
+    return conv(draw, image(draw, between(draw, 1, 3), least=5), dilation=1, kernel=5, groups=1, outputs=32)
+
+
+@site
+def stage_constants(draw):
+    x = tensor(2, *pair(draw, 4, 8), 8)
+    constant = values(*(one_of(draw, 1, size) for size in x.shape[1:]))
+    return binary(one_of(draw, "add", "sub", "mul", "maximum"), *draw(st.permutations([x, constant])))
+
+
+@site
+def fast_copies(draw):
+    x = tensor(1, *pair(draw, 8, 12), 8)
+    return one_of(
+        draw,
+        build.concat([x, unary("tanh", x), x], between(draw, 1, 3)),
+        build.pad_image(x, (1, 0, 2, 0)),
+        build.narrow(x, 1, 1, 6),
+    )
+
+
+@site
+def pack_lanes(draw):
+    x = tensor(*draw(st.lists(st.integers(2, 8), min_size=3, max_size=5)))
+    other = tensor(*(one_of(draw, 1, size) for size in x.shape))
+    return one_of(
+        draw, unary("tanh", x), binary("sub", other, x), build.permute(x, draw(st.permutations(range(x.rank))))
+    )
+
+
+@site
+def separate_scales(draw):
+    x = any_tensor(draw)
+    return [binary("maximum", x, tensor(*x.shape)), unary("tanh", x)]
+
+
+@site
+def wide_intermediates(draw):
+    return conv(draw, build.clamp(conv(draw, image(draw, least=6)), 0))

@@ -1,0 +1,55 @@
+"""Every alternative that a pass offers computes the same float function, and can be finished for the NPU."""
+
+import numpy as np
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+from difftest.graph.ir import Graph, Node, ancestors
+from difftest.graph.to_torch import run
+from difftest.passes import PASSES
+from difftest.passes.base import Decline, applied
+from difftest.quantise.primitives import is_primitive
+from difftest.quantise.widths import match_widths
+from difftest.samples import transposed
+from difftest.tune.settle import settle
+
+from .sites import SITES
+
+
+def results(graph, inputs):
+    outputs = run(graph, transposed(inputs, graph.input_permutations))
+    return transposed(outputs, [np.argsort(order) for order in graph.output_permutations])
+
+
+def rewrites(each, graph):
+    for node in graph.nodes:
+        try:
+            yield from (applied(graph, node, way) for way in each.rule(node, graph))
+        except Decline:
+            continue
+
+
+@pytest.mark.parametrize("each", PASSES, ids=lambda each: each.name)
+@given(data=st.data())
+def test_the_float_function_is_unchanged(each, data):
+    made = SITES[each.name](data.draw)
+    outputs = [made] if isinstance(made, Node) else made
+    graph = Graph.of([node for node in ancestors(outputs) if node.op == "input"], outputs)
+    rewritten = list(rewrites(each, graph))
+    assume(rewritten)
+    inputs = [
+        np.random.default_rng(i).normal(size=(2, *x.shape)).astype(np.float32) for i, x in enumerate(graph.inputs)
+    ]
+    expected = results(graph, inputs)
+    for candidate in rewritten:
+        finished = match_widths(settle(candidate, PASSES))
+        assert [node for node in finished.nodes if node.dtype == "float32" and not is_primitive(node)] == []
+        for version in (candidate, finished):
+            for got, want in zip(results(version, inputs), expected, strict=True):
+                np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-4 * max(1, np.abs(want).max()))
+
+
+@pytest.mark.parametrize("each", PASSES, ids=lambda each: each.name)
+def test_the_docstring_gives_the_identity_and_the_cause(each):
+    assert [paragraph.partition(":")[0] for paragraph in each.doc.split("\n\n")[1:]] == ["Identity", "Cause"]
