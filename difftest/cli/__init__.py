@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from difftest.cli import corpus, models, simulate
+from difftest.cli import corpus, fuzz, models, simulate
 from difftest.errors import InputError
 
 app = typer.Typer(
@@ -18,6 +18,7 @@ app = typer.Typer(
 app.command("run")(corpus.run)
 app.command("compare")(models.compare)
 app.command("compile")(models.compile_only)
+app.command("fuzz")(fuzz.fuzz)
 app.command("simulate")(simulate.simulate)
 
 

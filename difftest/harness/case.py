@@ -1,7 +1,7 @@
 """One model through its stages, each of them cached on its own inputs."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,7 +11,7 @@ from difftest.cache import Cache, key
 from difftest.errors import InputError
 from difftest.harness import fingerprint
 from difftest.harness.settings import Settings
-from difftest.intake.sources import Facts, Loaded, Source
+from difftest.intake.sources import Data, FactoryText, Facts, Loaded, Source
 from difftest.legs.result import LegResult, failed
 from difftest.models import Pair
 from difftest.workers import Done, Failure, Job, Kind, Workers
@@ -41,6 +41,8 @@ class Case:
         if isinstance(source, Pair):
             described = (source.generator, source.inputs, source.params)
             self._key = key(fingerprint.of_stage("load"), fingerprint.of_generators(), described)
+        elif isinstance(source, FactoryText) and settings.data == Data():
+            self._key = key(fingerprint.of_stage("load"), source.text, source.function)
 
     def load(self) -> None:
         """A user's model that cannot be loaded is an InputError. For a generated one, that is its legs' result."""
@@ -49,9 +51,10 @@ class Case:
             if self.facts is None:
                 self._load()
 
-    def legs(self) -> dict[str, Timed]:
+    def legs(self, wanted: Collection[str] = ("stock", "tuned")) -> dict[str, Timed]:
+        """The `wanted` ExecuTorch legs, and the TFLite leg if the settings have one."""
         self.load()
-        names = ["tflite"] * self.settings.reference + ["stock", "tuned"]
+        names = ["tflite"] * self.settings.reference + list(wanted)
         if self._failure is not None:
             return dict.fromkeys(names, Timed(_as_result(self._failure)))
         settings, legs = self.settings, {}
@@ -66,20 +69,24 @@ class Case:
             reference = self._reference_job(file)
         beside = ThreadPoolExecutor(1)
         try:
-            pending = stock or beside.submit(self._stored, stock_key, self._torch_job("stock"))
+            pending = None
+            if "stock" in wanted:
+                pending = stock or beside.submit(self._stored, stock_key, self._torch_job("stock"))
             if reference is not None:
                 tflite = self._stored(tflite_key, reference)
             if tflite is not None:
                 legs["tflite"] = self._usable(tflite)
-            legs["stock"] = pending if isinstance(pending, Timed) else pending.result()
+            if pending is not None:
+                legs["stock"] = pending if isinstance(pending, Timed) else pending.result()
         finally:
             beside.shutdown(wait=False)
 
         bounds = verdict.bounds(tflite.result if tflite else None, settings.sram_budget, settings.flash_budget)
         tuned_key = self._leg_key("tuned", settings.options, bounds)
-        legs["tuned"] = self._cached(tuned_key) or self._stored(
-            tuned_key, self._torch_job("tuned", settings.options, bounds)
-        )
+        if "tuned" in wanted:
+            legs["tuned"] = self._cached(tuned_key) or self._stored(
+                tuned_key, self._torch_job("tuned", settings.options, bounds)
+            )
         self._loaded = None
         return legs
 

@@ -1,7 +1,7 @@
 """Putting a case's legs together as its record."""
 
 import shlex
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from difftest import verdict
 from difftest.harness import fingerprint
@@ -20,6 +20,7 @@ class Outcome:
 
     record: Record
     files: dict[str, bytes]
+    results: dict[str, LegResult] = field(default_factory=dict)  # before stock's program may stand in for tuned's
 
 
 def assemble(case: Case, legs: dict[str, Timed]) -> Outcome:
@@ -61,7 +62,8 @@ def assemble(case: Case, legs: dict[str, Timed]) -> Outcome:
         "seconds": {name: round(timed.seconds, 2) for name, timed in legs.items()},
         "cached": [name for name, timed in legs.items() if timed.cached],
     }
-    return Outcome(record, (tflite.files if tflite else {}) | tuned.files)
+    files = (tflite.files if tflite else {}) | tuned.files
+    return Outcome(record, files, {name: timed.result for name, timed in legs.items()})
 
 
 def _why_stock(tuned: LegResult) -> str:

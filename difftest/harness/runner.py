@@ -1,8 +1,9 @@
 """Many cases on one set of workers."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
@@ -14,6 +15,7 @@ from difftest.harness.case import Case
 from difftest.harness.outcome import Outcome, assemble
 from difftest.harness.settings import Settings
 from difftest.intake.sources import Source
+from difftest.legs.result import LegResult
 from difftest.workers import Workers
 from difftest.workers.local import LocalWorkers
 
@@ -31,6 +33,7 @@ class Runner:
 
     def __init__(self, workers: Workers, cache: Cache, jobs: int) -> None:
         self._workers, self._cache, self._threads = workers, cache, ThreadPoolExecutor(jobs)
+        self.jobs = jobs
 
     @classmethod
     def local(cls, log: Path, jobs: int | None = None, cache: bool = True) -> Self:
@@ -49,6 +52,11 @@ class Runner:
 
     def submit(self, source: Source, settings: Settings) -> Future[Outcome]:
         return self._threads.submit(_finish, Case(source, settings, self._workers, self._cache))
+
+    def some_legs(self, source: Source, settings: Settings, wanted: Collection[str]) -> dict[str, LegResult]:
+        """Only the `wanted` legs, unjudged. The calling thread waits for them."""
+        case = Case(source, replace(settings, reference="tflite" in wanted), self._workers, self._cache)
+        return {name: timed.result for name, timed in case.legs([leg for leg in wanted if leg != "tflite"]).items()}
 
     def each(self, sources: Sequence[Source], settings: Settings) -> Iterator[Outcome]:
         """Outcomes as they finish. Users' models are all loaded first, so bad input is found before any result."""

@@ -17,9 +17,15 @@ def select(patterns: Sequence[str], shard: str | None = None) -> list[Pair]:
             hint = f"did you mean {', '.join(close)}?" if close else "`difftest run --list` names them"
             raise InputError(f"no case matches {pattern!r}; {hint}")
     pairs = [pair for name, pair in CORPUS.items() if not patterns or any(fnmatchcase(name, p) for p in patterns)]
+    first, step = share(shard)
+    return pairs[first::step]
+
+
+def share(shard: str | None) -> tuple[int, int]:
+    """The first position, from 0, and the step."""
     if shard is None:
-        return pairs
+        return 0, 1
     match = re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", shard)
     if not match or not 1 <= int(match[1]) <= int(match[2]):
         raise InputError(f"--shard takes I/N with I from 1 to N, such as 2/4, not {shard!r}")
-    return pairs[int(match[1]) - 1 :: int(match[2])]
+    return int(match[1]) - 1, int(match[2])
