@@ -26,11 +26,11 @@ _NEAR_65536 += ((2, 32769), (4097, 16), (16, 64, 64), (17, 62, 63), (128, 513), 
 _REDUCTIONS = ("mean", "amax", "amin", "sum")
 # Compilers fuse an operator with its neighbour or let the two share a buffer, and most faults lie there.
 _FOLLOWERS = {
-    "conv": ("relu", "relu", "relu", "relu", "relu6", "clamp", "batch_norm", "add"),
+    "conv": ("relu", "relu", "relu", "relu", "relu", "relu6", "clamp", "batch_norm", "add"),
     "depthwise": ("relu", "relu6", "hardswish", "batch_norm", "conv"),
     "linear": ("relu", "gelu", "softmax", "add"),
     "batch_norm": ("relu", "relu6"),
-    "relu": ("cat", "cat", "cat", "add", "max_pool", "conv"),
+    "relu": ("cat", "cat", "cat", "cat", "cat", "cat", "add", "max_pool", "conv"),
     "relu6": ("cat", "add", "depthwise"),
     "slice": (*_REDUCTIONS, *_REDUCTIONS, "matmul", "conv"),
     "pad": ("conv", "depthwise", "max_pool", "avg_pool", "matmul", "mean", "amax"),

@@ -191,5 +191,5 @@ KINDS = (
     *(Reduce("mean", 4), Reduce("sum", 2), Reduce("amax", 2), Reduce("amin", 1)),
     *(ArgReduce("argmax", 1), ArgReduce("argmin", 0.6)),
     *(BatchNorm("batch_norm", 1.5), LayerNorm("layer_norm", 1), GroupNorm("group_norm", 0.7)),
-    *(Recurrent("gru", 0.12), Recurrent("lstm", 0.12), Recurrent("rnn", 0.12)),
+    *(Recurrent("gru", 0.4), Recurrent("lstm", 0.4), Recurrent("rnn", 0.4)),
 )

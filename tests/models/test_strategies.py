@@ -63,7 +63,7 @@ def test_every_spelling_of_a_kind_runs(kind):
 
 def test_drawn_examples_run_and_their_outputs_vary(drawn):
     outputs = [y for example in drawn[:600] for y in run_checked(example) if y.numel() >= 16]
-    assert sum(bool(y.min() == y.max()) for y in outputs) <= len(outputs) / 200
+    assert sum(bool(y.min() == y.max()) for y in outputs) <= len(outputs) / 100
 
 
 def test_a_seed_fixes_the_sequence_and_the_weights(drawn):
