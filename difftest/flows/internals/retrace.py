@@ -1,6 +1,7 @@
 """Cheaper retracing. Nearly every ExecuTorch pass replays the whole graph on fake tensors and regenerates its code."""
 
-from collections.abc import Iterator
+import operator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 from unittest.mock import patch
@@ -8,9 +9,12 @@ from unittest.mock import patch
 import torch
 from executorch.exir.dialects.edge._ops import EdgeOpOverload
 from executorch.exir.pass_base import NodeMetadata, ProxyValue, _ExportPassBase
+from executorch.exir.passes.normalize_transpose_pass import NormalizeTransposePass
 from torch import fx
+from torch._export.passes import replace_view_ops_with_view_copy_ops_pass as view_ops
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx import traceback as fx_traceback
+from torch.fx.passes.infra.pass_base import PassResult
 from torch.fx.passes.infra.pass_manager import PassManager
 from torch.utils import _pytree as pytree
 
@@ -45,14 +49,14 @@ def _is_static(value: Any) -> bool:
 
 
 def _key(target: Any, args: Any, kwargs: Any) -> Any:
-    operator = target._op if isinstance(target, EdgeOpOverload) else target
-    if not isinstance(operator, torch._ops.OpOverload) or operator._schema.is_mutable:
+    plain = target._op if isinstance(target, EdgeOpOverload) else target
+    if not isinstance(plain, torch._ops.OpOverload) or plain._schema.is_mutable:
         return None
     # Without a tensor among the arguments, nothing tells which fake mode the result belongs to.
     if not any(isinstance(value, ProxyValue | fx.Node) for value in pytree.tree_leaves(args[:1])):
         return None
     try:
-        return operator, _describe(args), tuple(kwargs), _describe(tuple(kwargs.values()))
+        return plain, _describe(args), tuple(kwargs), _describe(tuple(kwargs.values()))
     except _Unusual:
         return None
 
@@ -129,6 +133,23 @@ def _run_passes(manager: PassManager, module: Any) -> Any:
     return result
 
 
+def _is_view(target: Any) -> bool:
+    if not isinstance(target, torch._ops.OpOverload):
+        return target is not operator.getitem
+    return target in view_ops._NON_FUNCTIONAL_OPS_TO_FUNCTIONAL_OPS or view_ops.is_view_op(target._schema)
+
+
+def _only_for(wanted: Callable[[Any], bool], kind: Any) -> Any:
+    """Skip a pass that would replay the whole graph and find none of its operators."""
+    call = kind.call
+
+    def call_if_needed(self: Any, module: fx.GraphModule) -> Any:
+        needed = any(wanted(node.target) for node in module.graph.nodes if node.op == "call_function")
+        return call(self, module) if needed or any(module.children()) else PassResult(module, False)
+
+    return patch.object(kind, "call", call_if_needed)
+
+
 @contextmanager
 def cheaper() -> Iterator[None]:
     with (
@@ -136,6 +157,8 @@ def cheaper() -> Iterator[None]:
         patch.object(_ExportPassBase.ExportInterpreter, "run_node", _run_node),
         patch.object(fx.GraphModule, "recompile", _recompile_when_called),
         patch.object(PassManager, "__call__", _run_passes),
+        _only_for(_is_view, view_ops.ReplaceViewOpsWithViewCopyOpsPass),
+        _only_for(lambda target: target is torch.ops.aten.t.default, NormalizeTransposePass),
         patch.dict(_results),
     ):
         yield
