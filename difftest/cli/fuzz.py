@@ -39,7 +39,7 @@ def fuzz(
     from difftest.report.terminal import printable
     from difftest.verdict import is_well
 
-    plan = Plan(seed, examples, minutes, start, shard, reduce_seconds, resume)
+    plan = Plan(seed, examples, minutes, start, shard, reduce_seconds, resume, timeout)
     settings = Settings.of(target=target, timeout=timeout)
     total = len(plan.indices()) if examples else None
     with Runner.local(output.start_log(out), jobs, not no_cache) as runner, _progress(total) as tell:

@@ -45,6 +45,7 @@ class Plan:
     shard: str | None = None
     reduce_seconds: float = 90.0
     resume: bool = False
+    timeout: float = 120.0  # for one leg
 
     def __post_init__(self) -> None:
         if (self.examples is None) == (self.minutes is None):

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from difftest import verdict
+from difftest.fuzz.patterns import family
 from difftest.legs.result import LegResult
 from difftest.models.fuzzing import Example, operators, source
 from difftest.record import CpuOp, Layer, Leg
@@ -36,6 +37,10 @@ class Sign:
     operator: str = ""
     signature: str = ""
     message: str = ""
+
+    def __post_init__(self) -> None:
+        if self.operator:
+            object.__setattr__(self, "operator", family(self.operator))
 
     @property
     def key(self) -> tuple[str, ...]:
@@ -106,13 +111,13 @@ def _costliest(leg: Leg, tflite: Leg, kinds: dict[str, str]) -> str:
     excess: Counter[str] = Counter()
     for each, weight in ((leg, 1), (tflite, -1)):
         for layer in each.get("layers", []):
-            excess[_kind(layer, kinds)] += weight * layer["cycles"]
+            excess[family(_kind(layer, kinds))] += weight * layer["cycles"]
     return excess.most_common(1)[0][0] if excess else ""
 
 
 def _kind(row: CpuOp | Layer, kinds: dict[str, str]) -> str:
     """The step's kind, so that all spellings of it, and all that it is decomposed into, are one."""
-    return kinds.get(row["source"].rpartition(":")[2]) or kinds.get(row["module"]) or row["op"].lower()
+    return kinds.get(row["source"].rpartition(":")[2]) or kinds.get(row["module"]) or row["op"].lower() or "layout"
 
 
 def _kinds_by_line(example: Example) -> dict[str, str]:

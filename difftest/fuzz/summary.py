@@ -4,6 +4,8 @@ from collections import Counter
 
 from difftest.fuzz.campaign import Campaign
 
+_MOST_LISTED = 30
+
 
 def summary(campaign: Campaign) -> list[str]:
     records = campaign.records
@@ -26,7 +28,14 @@ def summary(campaign: Campaign) -> list[str]:
     if campaign.compiled:
         rate = 3600 * campaign.compiled / campaign.seconds
         lines.append(f"Speed           {rate:,.0f} examples an hour, without reduction and cached examples")
-    return lines
+    found = campaign.findings
+    new = sum(finding.known is None for finding in found)
+    lines.append(f"Findings        {new} new, {len(found) - new} known")
+    lines += [
+        f"  {'known' if finding.known else 'new':5} {len(finding.cases):4}x  {finding.bucket}"
+        for finding in found[:_MOST_LISTED]
+    ]
+    return lines + [f"  and {len(found) - _MOST_LISTED} more"] * (len(found) > _MOST_LISTED)
 
 
 def _share(count: int, whole: int) -> str:
