@@ -6,8 +6,9 @@ from difftest.errors import InputError
 
 if TYPE_CHECKING:
     from difftest.api import compare, compile  # noqa: A004
+    from difftest.script import tuned
 
-__all__ = ["InputError", "compare", "compile"]
+__all__ = ["InputError", "compare", "compile", "tuned"]
 
 
 def __getattr__(name: str) -> Any:
@@ -15,4 +16,8 @@ def __getattr__(name: str) -> Any:
         from difftest import api
 
         return getattr(api, name)
+    if name == "tuned":
+        from difftest.script import tuned
+
+        return tuned
     raise AttributeError(f"module 'difftest' has no attribute {name!r}")

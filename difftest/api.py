@@ -4,6 +4,7 @@ import contextlib
 import copy
 import os
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -43,17 +44,22 @@ def run_on(
     out: Path | str | None = None,
     **options: Any,
 ) -> Record:
-    with contextlib.ExitStack() as stack:
-        for option in ("calibration", "labels"):
-            if not isinstance(options.get(option), str | os.PathLike | None):
-                folder = stack.enter_context(tempfile.TemporaryDirectory())
-                options[option] = _as_file(options[option], Path(folder, f"{option}.npz"), option == "calibration")
-        settings, source = Settings.of(**options), _source(model, example_inputs, name)
+    with samples_as_files(options) as given:
+        settings, source = Settings.of(**given), _source(model, example_inputs, name)
         if out is None:
             return runner.submit(source, settings).result().record
         output.start_log(Path(out))
         [record] = output.run_models(runner, [source], settings, Path(out))
         return record
+
+
+@contextlib.contextmanager
+def samples_as_files(options: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """The options, with arrays of samples or labels as files, so that they are checked as the command's are."""
+    arrays = [name for name in ("calibration", "labels") if not isinstance(options.get(name), str | os.PathLike | None)]
+    with tempfile.TemporaryDirectory() as folder:
+        files = {name: _as_file(options[name], Path(folder, f"{name}.npz"), name == "calibration") for name in arrays}
+        yield options | files
 
 
 def _as_file(arrays: Any, path: Path, several: bool) -> Path:

@@ -63,7 +63,8 @@ def _power(call: Call) -> Node:
     exponent = 2 if call.name == "square" else call["exponent"]
     if not isinstance(exponent, int | float):
         raise NoPlainForm
-    return build.unary("pow", call.x, exponent=float(exponent))
+    x = call.x
+    return build.binary("mul", x, x) if exponent == 2 else build.unary("pow", x, exponent=float(exponent))
 
 
 def _scaled(x: Node, factor: float | None) -> Node:

@@ -25,6 +25,7 @@ Windowed operators take NHWC, and a 1-D one has height 1. Their `padding` is (to
 | BINARY, COMPARISONS | a, b | equal ranks, broadcast |
 | where | condition, a, b | equal ranks, broadcast |
 | UNARY | x | clamp: low, high (may be infinite); leaky_relu: slope; elu: alpha; gelu: approximate; pow: exponent |
+| table | x | steps: the scalar nodes of any function of one value, from its input to its result |
 | reshape, cast | x | the node's shape or dtype |
 | permute | x | order |
 | slice | x | starts, steps, for every axis; the sizes are the node's shape |

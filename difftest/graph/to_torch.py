@@ -52,7 +52,7 @@ def apply_to_each(node: Node, operands: Sequence[Tensor]) -> Tensor:
     if node.op in ("input", "const"):
         return operands[0] if operands else apply(node, [])[None]
     count = max(map(len, operands))
-    if node.op in UNARY | BINARY:
+    if node.op in UNARY | BINARY | {"table"}:
         return apply(node, operands)
     operands = [operand.expand(count, *operand.shape[1:]) for operand in operands]
     if node.op in _CHANNELS_FIRST:
@@ -87,6 +87,11 @@ def apply(node: Node, operands: Sequence[Tensor], constant: Constant = _tensor) 
             return x * constant(node["scale"]) + constant(node["shift"])
         case "layer_norm":
             return F.layer_norm(x, node.shape[-node["axes"] :], *weights("weight", "bias"), node["eps"])
+        case "table":
+            values = {node["steps"][0]: x}
+            for step in node["steps"][1:]:
+                values[step] = apply(step, [values[operand] for operand in step.inputs], constant)
+            return values[step]
         case "concat":
             return torch.cat(list(operands), node["axis"])
         case "gather":

@@ -22,19 +22,26 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
     if node.op != "where":
         return []
     condition, *branches = node.inputs
+    ways = []
     if condition.op == "const":
         passing = np.where(condition["value"], np.inf, -np.inf)
-        chosen = binary("maximum", _capped(branches[0], passing), _capped(branches[1], -passing))
-    else:
-        if any(branch.op == "const" and not np.isfinite(branch["value"]).all() for branch in branches):
-            raise Decline("one branch is infinite, and the mask is not a constant")
+        capped = [_capped(branches[0], passing), _capped(branches[1], -passing)]
+        # With its constant second, the operator can work in place.
+        ways.append(binary("maximum", *sorted(capped, key=lambda each: each.op == "const")))
+    if all(branch.op != "const" or np.isfinite(branch["value"]).all() for branch in branches):
         terms = [
-            binary("mul", _indicator(condition, holds), branch)
+            _product(branch, _indicator(condition, holds))
             for holds, branch in zip((True, False), branches, strict=True)
             if branch.op != "const" or branch["value"].any()
         ]
-        chosen = total(terms or [binary("mul", _indicator(condition, True), 0.0)])
-    return [build.tile(chosen, np.array(node.shape) // chosen.shape if node.rank else ())]
+        ways.append(total(terms or [binary("mul", _indicator(condition, True), 0.0)]))
+    if not ways:
+        raise Decline("one branch is infinite, and the mask is not a constant")
+    return [build.tile(way, np.array(node.shape) // way.shape if node.rank else ()) for way in ways]
+
+
+def _product(a: Node, b: Node) -> Node:
+    return build.const(a["value"] * b["value"], np.float32) if a.op == b.op == "const" else binary("mul", a, b)
 
 
 def _capped(x: Node, cap: np.ndarray) -> Node:
@@ -43,6 +50,8 @@ def _capped(x: Node, cap: np.ndarray) -> Node:
 
 def _indicator(condition: Node, holds: bool) -> Node:
     """1 where the condition has the value `holds`, and 0 elsewhere."""
+    if condition.op == "const":
+        return build.const(condition["value"] == holds, np.float32)
     if condition.op in ("reshape", "permute", "slice", "tile"):
         inner = _indicator(condition.inputs[0], holds)
         return Node(condition.op, (inner,), condition.shape, condition.attrs)

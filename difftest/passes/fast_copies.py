@@ -3,12 +3,13 @@
 Identity: max(x, -inf) = x.
 
 Cause: where an operator cannot write straight into a concatenation or a pad, or read straight from a slice, Vela
-copies through the pooling unit, which takes at least twice as long.
+copies through the pooling unit, which takes at least twice as long. So does an activation with nothing to fuse with.
 """
 
 from difftest.graph.ir import Graph, Node
 from difftest.passes._parts import copied
 from difftest.passes.base import Kind, rewrite
+from difftest.quantise.primitives import TABLES
 
 _SMALLEST = 256
 _MOVED = ("input", "reshape", "slice", "concat", "pad")
@@ -21,7 +22,7 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
     if node.op == "slice" and set(node["steps"]) == {1}:
         is_stored = node in graph.outputs or any(user.op in ("reshape", "permute") for user in graph.users[node])
         return [copied(node)] if is_stored else []
-    if node.op != "concat" and (node.op != "pad" or node["mode"] != "constant"):
+    if node.op not in TABLES | {"clamp", "concat"} and (node.op != "pad" or node["mode"] != "constant"):
         return []
 
     def is_copied(x: Node) -> bool:

@@ -1,22 +1,21 @@
-"""Copy a matrix product before it is padded or concatenated.
+"""Copy a matrix product's operand out of a slice, and its result before a pad or a concatenation.
 
 Identity: max(x, -inf) = x.
 
-Cause: Vela 5.2.0 lets a matrix product write straight into the larger tensor, but starts at that tensor's origin and
-runs over its full depth. The values land in the wrong places and some bytes are never written, in both flows.
+Cause: Vela 5.2.0 lets a matrix product read straight from a larger tensor, or write straight into one, and then
+ignores the place in it. The values are wrong and some bytes are never written, in both flows.
 """
 
 from difftest.graph.ir import Graph, Node
 from difftest.passes._parts import copied
 from difftest.passes.base import Kind, rewrite
 
+_UNSAFE_OPERAND = {"concat": "matmul", "pad": "matmul", "matmul": "slice"}
+
 
 @rewrite(Kind.MENDS, "avoids Vela's misplaced matrix product")
 def PASS(node: Node, graph: Graph) -> list[Node]:
-    if node.op not in ("concat", "pad") or not any(map(_is_product, node.inputs)):
+    unsafe = [(x.inputs[0] if x.op == "reshape" else x).op == _UNSAFE_OPERAND.get(node.op) for x in node.inputs]
+    if not any(unsafe):
         return []
-    return [node.on(*(copied(operand) if _is_product(operand) else operand for operand in node.inputs))]
-
-
-def _is_product(x: Node) -> bool:
-    return _is_product(x.inputs[0]) if x.op == "reshape" else x.op == "matmul"
+    return [node.on(*(copied(x) if chosen else x for x, chosen in zip(node.inputs, unsafe, strict=True)))]

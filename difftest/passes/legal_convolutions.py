@@ -1,11 +1,13 @@
 """Convolutions beyond the NPU's limits, and grouped ones, from convolutions within them.
 
 Identity: groups are convolutions of channel slices, or one convolution with zeros between them. A long stride is a
-short one and a strided slice. A large kernel is the sum of its parts, and a third axis is slices laid along the channels.
+short one and a strided slice. A large kernel is the sum of its parts. A third axis is slices laid along the channels.
 
-Cause: Vela dies on a depthwise convolution with a stride above 3, and the partitioner refuses long strides with padding,
-large kernels and three dimensions. Small groups leave most of the MAC array idle.
+Cause: Vela dies on a depthwise convolution with a stride above 3, and the partitioner refuses long strides with
+padding, large kernels and three dimensions. Small groups leave most of the MAC array idle.
 """
+
+from typing import Any
 
 import numpy as np
 
@@ -51,7 +53,7 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
     return ways
 
 
-def _rebuilt(node: Node, **changes: object) -> Node:
+def _rebuilt(node: Node, **changes: Any) -> Node:
     same = {name: node[name] for name in ("weight", "bias", "stride", "dilation", "groups")}
     return conv_at(**{"x": node.inputs[0], "corner": corner_of(node), "size": node.shape[1:3], **same, **changes})
 
@@ -59,7 +61,7 @@ def _rebuilt(node: Node, **changes: object) -> Node:
 def _regrouped(node: Node) -> list[Node]:
     """Alternatives from one dense convolution down to one for each group."""
     x, groups = node.inputs[0], node["groups"]
-    ways = []
+    ways: list[Node] = []
     for parts in divisors(groups):
         inputs, outputs = x.shape[3] // parts, node.shape[3] // parts
         narrow = parts > 1 and (inputs < 8 or parts > _MOST_PARTS)

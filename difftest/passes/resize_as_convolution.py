@@ -6,6 +6,8 @@ convolution of the input with its border repeated. At any other ratio, each axis
 Cause: Vela refuses a bilinear TOSA resize on the U55, and a nearest one at any factor but 2, 4 and 8.
 """
 
+from functools import partial
+
 import numpy as np
 
 from difftest.graph import build
@@ -27,7 +29,8 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
     rows, columns = (_blend(node, axis) for axis in (1, 2))
     if rows is None or columns is None:
         return [_by_matrices(node)]
-    borders = [(int(blend[:, 0].any()), int(blend[:, 2].any())) for blend in (rows, columns)]
+    # With aligned corners, the only pixels that would read a border are cropped.
+    borders = [(0, 0) if node["align_corners"] else (int(b[:, 0].any()), int(b[:, 2].any())) for b in (rows, columns)]
     bordered = build.pad(x, [(0, 0), *borders, (0, 0)], "replicate")
 
     def band(top: int, height: int, dense: bool) -> Node:
@@ -40,10 +43,8 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
     if nearest:
         wider = build.concat([copied(x) for _ in columns], 3) if len(columns) > 1 else x
         ways.append(interleave([copied(wider) for _ in rows] if len(rows) > 1 else [wider], len(columns)))
-    for count in (4, 8):
-        if count <= x.shape[1] and (x.shape[3] > 32 or node.shape[1] % len(rows) or node.shape[2] % len(columns)):
-            ways.append(in_bands(node.shape[1], count, len(rows), lambda top, height: band(top, height, forms[0])))
-    return ways
+    bands = [count for count in (4, 8) if count <= x.shape[1]]
+    return ways + [in_bands(node.shape[1], count, len(rows), partial(band, dense=forms[0])) for count in bands]
 
 
 def _positions(node: Node, axis: int) -> np.ndarray:

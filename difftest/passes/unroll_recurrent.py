@@ -6,6 +6,8 @@ only reads its steps in the other order.
 Cause: ExecuTorch reads the input weights from flash again on every step, and TFLite reverses a sequence on the CPU.
 """
 
+from typing import Any
+
 import numpy as np
 
 from difftest.graph import build
@@ -20,7 +22,9 @@ def PASS(node: Node, graph: Graph) -> list[dict[Node, Node]]:
         return []
     cell = _Cell(node)
     x, *states = node.inputs
-    state = [None if s.op == "const" and not s["value"].any() else build.reshape(s, (1, 1, *s.shape)) for s in states]
+    state: list[Any] = [
+        None if s.op == "const" and not s["value"].any() else build.reshape(s, (1, 1, *s.shape)) for s in states
+    ]
     results = {}
     for step in sorted(range(x.shape[1]), reverse=node["reverse"]):
         state = getattr(cell, node.op)(step, *state)

@@ -12,7 +12,7 @@ from difftest.graph.build import binary, unary
 from difftest.graph.ir import Graph, Node
 from difftest.passes._parts import as_image
 from difftest.passes.base import Kind, rewrite
-from difftest.quantise.widths import wide
+from difftest.quantise.widths import rescaled, wide
 
 
 @rewrite(Kind.LOWERS, "keeps the variance in 16 bits")
@@ -37,9 +37,11 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
         means = means if means is values else wide(means)
         return build.linear(means, averaging, np.full(channels, offset))
 
-    def normalised(centred: Node) -> Node:
-        variance = wide(mean(wide(binary("mul", centred, centred)), node["eps"]))
-        y = build.reshape(binary("mul", centred, unary("rsqrt", variance)), node.shape)
+    def normalised(centred_bits: int, square_bits: int) -> Node:
+        centred = binary("sub", x, mean(x)).hinted(bits=centred_bits)
+        variance = wide(mean(binary("mul", centred, centred).hinted(bits=square_bits), node["eps"]))
+        gain = unary("rsqrt", variance)
+        y = build.reshape(binary("mul", centred, gain if centred_bits == 16 else rescaled(gain)), node.shape)
         if node["weight"] is None and node["bias"] is None:
             return y
         scale, shift = (
@@ -49,4 +51,5 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
         flat = build.reshape(y, (*node.shape[: -len(shape)], -1))
         return build.reshape(build.affine(flat, scale.reshape(-1), shift.reshape(-1)), node.shape)
 
-    return [normalised(wide(binary("sub", x, mean(x))))]
+    # The narrower ways are for when memory is short.
+    return [normalised(16, 16), normalised(8, 16), normalised(8, 8)]

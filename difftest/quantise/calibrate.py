@@ -11,7 +11,7 @@ from difftest.graph.ir import Graph, Node
 from difftest.graph.to_torch import apply, apply_to_each, run
 from difftest.quantise.groups import Group, groups_of
 from difftest.quantise.primitives import TABLES, is_primitive
-from difftest.quantise.ranges import Encoding, Tail, fit, unsaturated
+from difftest.quantise.ranges import EXTREMES, Encoding, Policy, Tail, fit, unsaturated
 from difftest.quantise.weights import Filter, quantise_filter
 from difftest.quantise.widths import match_widths
 
@@ -48,10 +48,10 @@ class Calibration:
             self._tails[node] = Tail.of(-values), Tail.of(values)
         return value
 
-    def quantise(self, caution: float) -> Quantised:
+    def quantise(self, policy: Policy) -> Quantised:
         encodings: dict[Node, Encoding] = {}
         for group in self._groups:
-            spans = [self._span(node, group, caution) for node in group.read]
+            spans = [self._span(node, group, policy) for node in group.read]
             low, high = min((span[0] for span in spans), default=0), max((span[1] for span in spans), default=0)
             encodings |= dict.fromkeys(group.members, Encoding.covering(low, high, group.bits))
         for node in self.graph.nodes:
@@ -64,8 +64,8 @@ class Calibration:
         }
         return Quantised(self.graph, encodings, filters)
 
-    def _span(self, node: Node, group: Group, caution: float) -> tuple[float, float]:
-        low, high = fit(*self._tails[node], group.bits, 0 if node.op == "const" else caution)
+    def _span(self, node: Node, group: Group, policy: Policy) -> tuple[float, float]:
+        low, high = fit(*self._tails[node], group.bits, EXTREMES if node.op == "const" else policy)
         least, most = _bounds(node)
         low, high = max(low, least), min(high, most)
         tables = [reader for reader in group.read[node] if reader is not None and reader.op in TABLES]

@@ -12,12 +12,13 @@ import torch.ao.quantization.fx._decomposed
 from torch.export import ExportedProgram
 
 from difftest.flows import internals
+from difftest.flows.table_op import TABLE
 from difftest.graph.ir import Node, Shape
 from difftest.graph.to_fx import Writer
 from difftest.graph.to_torch import apply
 from difftest.graph.windows import even_padding, extent, pool_padding
 from difftest.quantise.calibrate import Quantised
-from difftest.quantise.primitives import is_primitive
+from difftest.quantise.primitives import is_primitive, works_on_codes
 from difftest.quantise.ranges import Encoding
 from difftest.record import Io, Tensor
 
@@ -88,9 +89,18 @@ class _Emitter:
         return quantised_ops.quantize_per_tensor.default(value, *_arguments(self.model.encodings[node]))
 
     def _reals(self, node: Node) -> list[Any]:
-        return [self._real(operand, self.values[operand]) for operand in node.inputs]
+        values = [self.values[operand] for operand in node.inputs]
+        if len(values) == 2 and values[0] is values[1]:
+            # ExecuTorch would give both sides one rescale, which Vela does not fuse. The clone is removed later.
+            values[1] = aten.clone.default(values[1])
+        return list(map(self._real, node.inputs, values))
 
     def _on_cpu(self, node: Node) -> Any:
+        if works_on_codes(node):
+            return apply(node, [self.values[operand] for operand in node.inputs])
+        return self._between_conversions(node)
+
+    def _between_conversions(self, node: Node) -> Any:
         return self._stored(node, apply(node, self._reals(node), self.writer.constant))
 
     def _on_npu(self, node: Node) -> Any:
@@ -128,9 +138,13 @@ class _Emitter:
             case "max_pool" | "avg_pool" | "resize":
                 read = x if node.op == "resize" else _read_part(node, x, node.inputs[0].shape, node["padding"][::2])
                 return self._channels_first(node, read, lambda real: _windowed(node, real))
+            case "table":
+                source = self.model.encodings[node.inputs[0]]
+                points = torch.arange(-128 - source.zero_point, 128 - source.zero_point) * source.scale
+                return TABLE(x, self.writer.constant(encoding.encode(apply(node, [points]).nan_to_num().numpy())))
             case "matmul":
                 return self._stored(node, aten.bmm.default(*self._reals(node)))
-        return self._on_cpu(node)
+        return self._between_conversions(node)
 
     def _pad(self, like: Node, x: Any, pads: Any, value: float) -> Any:
         encoding = self.model.encodings[like]

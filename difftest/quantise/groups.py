@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import networkx
 
 from difftest.graph.ir import Graph, Node
-from difftest.quantise.primitives import is_primitive, selects
+from difftest.quantise.primitives import selects, works_on_codes
 from difftest.quantise.widths import bits_of
 
 
@@ -22,18 +22,22 @@ class Group:
 
 
 def groups_of(graph: Graph) -> list[Group]:
-    on_npu = {node for node in graph.nodes if node.inputs and is_primitive(node)}
+    on_codes = {node for node in graph.nodes if works_on_codes(node)}
     quantised = [
         node
         for node in graph.nodes
         if node.dtype == "float32"
-        and (node in on_npu or on_npu.intersection(graph.users[node]) or (node.op == "input" and not graph.users[node]))
+        and (
+            node in on_codes
+            or on_codes.intersection(graph.users[node])
+            or (node.op == "input" and not graph.users[node])
+        )
     ]
     bits = bits_of(graph)
     shared = networkx.utils.UnionFind(quantised)
-    for node in on_npu:
+    for node in on_codes:
         if selects(node) or node.op == "avg_pool":
-            shared.union(node, *node.inputs)
+            shared.union(node, *(x for x in node.inputs if x.dtype == "float32"))
         elif node.op in ("add", "sub") and bits[node.inputs[0]] == 16:
             # Vela only fuses ExecuTorch's 16-bit addition if both scales are the same.
             shared.union(*node.inputs)
@@ -42,7 +46,7 @@ def groups_of(graph: Graph) -> list[Group]:
     for node in quantised:
         group = groups.setdefault(shared[node], Group([], {}, bits[node]))
         group.members.append(node)
-        readers: list[Node | None] = [user for user in graph.users[node] if user not in on_npu or not selects(user)]
+        readers: list[Node | None] = [user for user in graph.users[node] if user not in on_codes or not selects(user)]
         if readers or node in graph.outputs or not graph.users[node]:
             group.read[node] = [*readers, None] if node in graph.outputs or not readers else readers
     return list(groups.values())

@@ -17,7 +17,7 @@ HIGHEST_RANK = 6
 
 TABLES = frozenset(
     {"sigmoid", "tanh", "silu", "hardswish", "hardsigmoid", "gelu", "elu", "leaky_relu", "softplus", "erf"}
-    | {"exp", "log", "rsqrt", "reciprocal", "pow", "sin", "cos", "floor", "ceil"}
+    | {"exp", "log", "rsqrt", "reciprocal", "pow", "sin", "cos", "floor", "ceil", "table"}
 )
 ARITHMETIC = frozenset({"add", "sub", "mul"})
 # These only pick among their inputs' values, so inputs and output share one scale and may saturate alike.
@@ -37,6 +37,15 @@ SELECTING = frozenset(
         "minimum",
     }
 )
+
+
+# The Cortex-M can do these on the integers themselves, with no conversion on either side.
+_ON_CODES = frozenset({"gather", "where", "argmax", "argmin"})
+
+
+def works_on_codes(node: Node) -> bool:
+    """Whether a node reads quantised tensors, on the NPU or off it."""
+    return bool(node.inputs) and (node.op in _ON_CODES or is_primitive(node))
 
 
 def is_primitive(node: Node) -> bool:
@@ -68,8 +77,6 @@ def is_primitive(node: Node) -> bool:
             return x.rank <= 4
         case "flip":
             return x.rank == 4 and x.shape[0] == 1 and node["axes"] in ((1,), (2,))
-        case "mul" if node.inputs[0] is node.inputs[1]:
-            return False  # Vela does not fuse the one rescale that both sides share.
     if node.op in ARITHMETIC or node.op in ("maximum", "minimum"):
         return any(operand.shape == node.shape for operand in node.inputs)
     return node.op in TABLES | SELECTING
@@ -77,7 +84,7 @@ def is_primitive(node: Node) -> bool:
 
 def selects(node: Node) -> bool:
     """A convolution that only moves values says so with a hint."""
-    return node.op in SELECTING or bool(node.hints.get("selects"))
+    return node.op in SELECTING or node.op in ("gather", "where") or bool(node.hints.get("selects"))
 
 
 def _is_primitive_conv(node: Node) -> bool:

@@ -2,12 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 _MOST_TAIL_VALUES = 2048
 _VALUES_FOR_TAIL_SLOPE = 12
+
+
+class Policy(NamedTuple):
+    caution: float  # how much clipping weighs against rounding; 0 keeps the least and greatest values seen
+    margin: float = 0.0  # the share by which a range may reach beyond those
+
+
+EXTREMES = Policy(0)
 
 
 @dataclass(frozen=True)
@@ -35,7 +44,9 @@ class Encoding:
         return Encoding(self.scale, -1 - self.zero_point if self.bits == 8 else 0, self.bits)
 
     def encode(self, values: np.ndarray | float) -> np.ndarray:
-        return np.clip(np.rint(np.divide(values, self.scale)) + self.zero_point, *self.codes).astype(f"int{self.bits}")
+        return np.clip(np.rint(np.divide(values, self.scale, dtype=np.float64)) + self.zero_point, *self.codes).astype(
+            f"int{self.bits}"
+        )
 
     def fake(self, values: torch.Tensor) -> torch.Tensor:
         low, high = (code - self.zero_point for code in self.codes)
@@ -76,18 +87,19 @@ def _mean_excess(falling: np.ndarray) -> float:
     return float((falling[:count] - falling[count]).mean()) if count else 0.0
 
 
-def fit(below: Tail, above: Tail, bits: int, caution: float) -> tuple[float, float]:
-    """`below` is the tail of the negated values. `caution` weighs clipping against rounding; 0 keeps the extremes."""
+def fit(below: Tail, above: Tail, bits: int, policy: Policy) -> tuple[float, float]:
+    """`below` is the tail of the negated values."""
     ends = [max(float(tail.values[0]), 0.0) for tail in (below, above)]
-    if not caution:
+    if not policy.caution:
         return -ends[0], ends[1]
     steps = 255 if bits == 8 else 2048  # A 16-bit range is kept tight for the tables, which have 512 segments.
     for side, tail in [(1, above), (0, below)] * 2:
         # Values that never change sign, as after a ReLU, are taken to stay that way.
         if tail.values[0] > 0:
             limits = np.linspace(max(tail.values[-1], tail.values[0] / 2), tail.values[0], 16)
-            limits = np.append(limits, tail.values[0] + tail.slope * np.linspace(0.25, 6, 24))
-            errors = ((limits + ends[1 - side]) / steps) ** 2 / 12 + caution * tail.clipping(limits)
+            margin = min(6 * tail.slope, tail.values[0] * (policy.margin if bits == 8 else 1))
+            limits = np.append(limits, tail.values[0] + margin * np.linspace(0, 1, 25))
+            errors = ((limits + ends[1 - side]) / steps) ** 2 / 12 + policy.caution * tail.clipping(limits)
             ends[side] = float(limits[errors.argmin()])
     return -ends[0], ends[1]
 

@@ -7,7 +7,7 @@ from difftest.quantise.primitives import ARITHMETIC, TABLES, is_primitive, selec
 
 def wide(node: Node) -> Node:
     """Ask for a 16-bit result. Only a convolution or arithmetic can change the width."""
-    return node.hinted(bits=16)
+    return node if node.op == "const" else node.hinted(bits=16)
 
 
 def rescaled(x: Node, bits: int = 8) -> Node:
@@ -52,7 +52,7 @@ def match_widths(graph: Graph) -> Graph:
     for node in graph.nodes:
         operands = [built[operand] for operand in node.inputs]
         width = max((bits[operand] for operand in operands), default=8)
-        if not is_primitive(node) or node.op in ("matmul", "argmax"):
+        if not is_primitive(node) or node.op in ("matmul", "argmax", "table"):
             width = 8
         matched = tuple(having(operand, width, node) for operand in operands)
         built[node] = node if matched == node.inputs else node.on(*matched)

@@ -9,15 +9,16 @@ from difftest.graph.ir import Graph, Node
 from difftest.graph.to_torch import apply_to_each, run
 from difftest.quantise.calibrate import Calibration, Quantised
 from difftest.quantise.primitives import selects
-from difftest.quantise.ranges import Encoding
+from difftest.quantise.ranges import EXTREMES, Encoding, Policy
 from difftest.quantise.simulate import quantised_step, simulate
 from difftest.record import LayerAccuracy
 from difftest.samples import Batch, Samples, transposed
 from difftest.score import Score, decibels, score
 
 FLOAT_AGREEMENT_DB = 80.0
-# How much clipping is feared against rounding; 0 is the plain range from the least value seen to the greatest.
-_CAUTIONS = (8.0, 1.0, 0.0)
+# Each way of choosing ranges, with the lead in dB that it needs over the first. A wide margin is a sure cost in
+# rounding against a chance of clipping, so it needs the most.
+POLICIES = {Policy(0.7, 0.06): 0.0, EXTREMES: 0.3, Policy(4.0, 1.0): 3.0}
 _PROFILED_VALUES = 1 << 22
 
 
@@ -39,12 +40,14 @@ def keeps_function(graph: Graph, batch: Batch) -> bool:
     return all(each.sqnr_db >= (20 if each.is_integer else FLOAT_AGREEMENT_DB) for each in result.outputs)
 
 
-def quantise(graph: Graph, samples: Samples, cautions: Sequence[float] = _CAUTIONS) -> tuple[Quantised, Score]:
-    """The first way of choosing ranges, unless another scores clearly better."""
+def quantise(graph: Graph, samples: Samples, thorough: bool = True) -> tuple[Quantised, Score]:
     calibration = Calibration(graph, inputs_for(graph, samples.calibration))
-    models = map(calibration.quantise, cautions)
-    scored = [(model, score(samples.search.outputs, fake_quantised(model, samples.search))) for model in models]
-    return max(scored, key=lambda pair: np.mean(pair[1].each_db) + 0.5 * (pair is scored[0]))
+    tried = []
+    for policy in list(POLICIES)[: None if thorough else 1]:
+        model = calibration.quantise(policy)
+        result = score(samples.search.outputs, fake_quantised(model, samples.search))
+        tried.append((np.mean(result.each_db) - POLICIES[policy], model, result))
+    return max(tried, key=lambda each: each[0])[1:]
 
 
 def ideal_int8(graph: Graph, samples: Samples) -> Score:

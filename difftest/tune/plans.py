@@ -64,15 +64,8 @@ class Planner:
 
     def _or_plainer(self, found: list[Plan]) -> Iterator[Plan]:
         yield from found
-        # Only the musts, each in its default way.
-        search = Search([each for each in self.passes if each.kind is Kind.FOLDS], self.price, self._aim)
-        folded = search.run(self.start)
-        used: dict[str, list[Node]] = {}
-        graph = settle(folded, self.passes, used)
-        for each in self.passes:
-            if each.name in used:
-                search.journal.keep(each, used[each.name], gain=each.gain)
-        yield self._plan(graph, search.journal)
+        search = Search(self.passes, self.price, self._aim)
+        yield self._plan(search.run(self.start, kinds=[Kind.FOLDS]), search.journal)
 
     def _with_stand_ins(self, bounds: Bounds) -> Bounds:
         if bounds.sqnr_db is not None:
@@ -106,7 +99,7 @@ class Planner:
         if key not in self._judged:
             if len(self._judged) >= self._trials:
                 return None
-            self._judged[key] = accuracy.quantise(settled, self.samples, cautions=(8.0,))[1].each_db
+            self._judged[key] = accuracy.quantise(settled, self.samples, thorough=False)[1].each_db
         return self._judged[key]
 
     def _sharpened(self, plan: Plan) -> Plan:

@@ -5,7 +5,7 @@ prices the whole model for every choice, with its memory and accuracy; it is for
 of bounds.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 
 from difftest.graph.ir import Graph, Node
 from difftest.passes.base import Alternative, Decline, Kind, Pass, applied
@@ -27,15 +27,16 @@ class Search:
         self.journal = Journal()
         self._tried: set[tuple[str, object]] = set()
 
-    def run(self, graph: Graph) -> Graph:
+    def run(self, graph: Graph, kinds: Container[Kind] = frozenset(Kind) - {Kind.SHARPENS}) -> Graph:
         """Later rounds see only the nodes that earlier ones made."""
         for _ in range(_ROUNDS):
             before = graph
             for each in self.passes:
-                if each.kind is not Kind.SHARPENS:
+                if each.kind in kinds:
                     graph = self._confirmed(each, graph)
             if graph is before:
                 break
+        # The musts that are left are applied in their default way.
         used: dict[str, list[Node]] = {}
         graph = settle(graph, self.passes, used)
         for each in self.passes:

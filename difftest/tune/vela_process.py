@@ -1,4 +1,4 @@
-"""Vela in a child process, so that a sketch on which it crashes is one bad alternative and not the end of the search."""
+"""Vela in a child process, so that a sketch on which it crashes is only one bad alternative."""
 
 import os
 import signal

@@ -191,18 +191,18 @@ def wide_norms(draw):
 
 
 @site
-def table_functions(draw):
+def one_table(draw):
     x = any_tensor(draw)
-    positive = unary("exp", x)
     functions = [unary(name, x) for name in ("abs", "mish", "sign")]
-    return one_of(
-        draw,
-        *functions,
-        unary("sqrt", positive),
-        binary("mul", x, x),
-        binary("div", x, positive),
-        binary("div", x, 3.0),
-    )
+    spelled = binary("div", binary("mul", x, build.clamp(binary("add", x, 3.0), 0, 6)), 6.0)
+    leaky = build.where(binary("gt", x, 0.0), x, binary("mul", x, 0.1))
+    return one_of(draw, *functions, spelled, leaky, unary("sqrt", unary("exp", x)))
+
+
+@site
+def divide_by_table(draw):
+    x = any_tensor(draw)
+    return binary("div", x, one_of(draw, unary("exp", tensor(*x.shape[-1:])), 2 + values(*x.shape) ** 2))
 
 
 @site
@@ -239,7 +239,7 @@ def products_as_convolutions(draw):
 
 @site
 def isolate_matmul(draw):
-    product = build.matmul(tensor(2, 3, 4), tensor(2, 4, between(draw, 1, 5)))
+    product = build.matmul(build.narrow(tensor(2, 5, 4), 1, 1, 3), tensor(2, 4, between(draw, 1, 5)))
     return one_of(
         draw, build.pad(product, [(0, 0), pair(draw, 0, 2), (1, 0)]), build.concat([product, tensor(*product.shape)], 2)
     )

@@ -40,7 +40,7 @@ def _stays(node: torch.fx.Node, table: Any) -> bool:
         return False
     if target in table or target._schema.is_mutable or target.overloadpacket.__name__ in _REWRITTEN:
         return False
-    known = target.namespace in ("aten", "quantized_decomposed") or "EDGE_DO_NOT_DECOMP" in target.namespace
+    known = target.namespace in ("aten", "quantized_decomposed", "difftest") or "EDGE_DO_NOT_DECOMP" in target.namespace
     return known and (target in _composites() or not export_utils._is_cia_op(target))
 
 

@@ -7,9 +7,12 @@ from unittest.mock import patch
 
 from executorch.backends.arm import _passes as arm_passes
 from executorch.backends.arm.operator_support import convolution_support, pool_2d_support
+from executorch.backends.arm.tosa.partitioner import TOSAPartitioner
 from executorch.exir.dialects._ops import ops as edge_ops
 from executorch.exir.pass_base import PassResult
 from torch import fx
+
+from difftest.flows.table_op import TABLE
 
 # Each of these moves or merges operators across a 32-bit rescale, which Vela can then no longer fuse.
 _SKIPPED = (
@@ -33,12 +36,18 @@ _KERNEL_AXES = {
 }
 _SUMS = (edge_ops.edge.aten.add.Tensor, edge_ops.edge.aten.sub.Tensor)
 _widen_operands = arm_passes.InsertRescaleInt32Pass._get_inputs_rescaled_qparams
+_list_supported = TOSAPartitioner._create_operator_support
 _call_operator = arm_passes.ArmPass.call_operator
 
 
 def _tidy(_: Any, module: fx.GraphModule) -> PassResult:
     _cancel_permutes(module)
     _fold_pads(module)
+    for table in module.graph.find_nodes(op="call_function", target=edge_ops.edge.difftest.table.default):
+        with module.graph.inserting_before(table):
+            lowered = module.graph.call_function(edge_ops.backend.tosa.TABLE.default, table.args)
+        table.replace_all_uses_with(lowered, propagate_meta=True)
+        module.graph.erase_node(table)
     return PassResult(module, True)
 
 
@@ -83,6 +92,11 @@ def _fusable_sum(self: Any, target: Any, operands: dict[int, Any]) -> dict[int, 
     return _widen_operands(self, target, operands)
 
 
+def _with_tables(partitioner: Any, *arguments: Any) -> Any:
+    partitioner.register_custom_partition_op(TABLE)
+    return _list_supported(partitioner, *arguments)
+
+
 @contextmanager
 def unchanged() -> Iterator[None]:
     with ExitStack() as stack:
@@ -97,5 +111,6 @@ def unchanged() -> Iterator[None]:
         stack.enter_context(
             patch.object(arm_passes.InsertRescaleInt32Pass, "_get_inputs_rescaled_qparams", _fusable_sum)
         )
+        stack.enter_context(patch.object(TOSAPartitioner, "_create_operator_support", _with_tables))
         stack.enter_context(patch.object(arm_passes.ArmPass, "call_operator", _keep_width))
         yield

@@ -1,0 +1,54 @@
+"""The passes inside a user's own ExecuTorch script. Unlike `api`, this runs in the caller's process."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from torch.export import ExportedProgram
+
+from difftest.api import samples_as_files
+from difftest.errors import InputError
+from difftest.flows import internals
+from difftest.graph.from_torch import Unliftable, lift
+from difftest.harness.settings import Settings
+from difftest.intake import program
+from difftest.intake.sampling import sample
+from difftest.quantise import emit
+from difftest.record import Io
+from difftest.tune.goals import Bounds
+from difftest.tune.plans import Planner
+
+
+@dataclass(frozen=True)
+class Tuned:
+    program: ExportedProgram
+    io: Io
+    passes: list[str]
+
+
+@contextmanager
+def tuned(model: Any, example_inputs: Any = None, **options: Any) -> Iterator[Tuned]:
+    """Rewrite and quantise a module or an ExportedProgram. Lower the result inside the `with` block.
+
+    `options` are those of `compile` that steer the search. Nothing is executed. Raises InputError.
+    """
+    with samples_as_files(options) as given:
+        settings = Settings.of(reference=False, **given)
+        if isinstance(model, ExportedProgram):
+            loaded = program.normalised(model)
+        else:
+            loaded = program.from_factory((copy.deepcopy(model), example_inputs))
+        samples = sample(loaded, settings.data, None).samples
+    try:
+        graph = lift(loaded.program)
+    except Unliftable as reason:
+        raise InputError(f"the passes cannot take this model: {reason}") from reason
+    bounds = Bounds(sram_budget=settings.sram_budget, flash_budget=settings.flash_budget)
+    plan = next(Planner(graph, samples, settings.target, settings.options, bounds).plans(), None)
+    if plan is None:
+        raise InputError("no rewritten graph computes the same float function as the model")
+    result = Tuned(emit.export(plan.model), emit.describe_io(plan.model), list(plan.journal.kept))
+    with internals.as_written():
+        yield result

@@ -1,0 +1,99 @@
+"""The search on plain graphs, with the real Vela as its cost model."""
+
+import os
+
+import numpy as np
+import pytest
+
+from difftest.graph import build
+from difftest.graph.ir import Graph, Node
+from difftest.graph.to_torch import run
+from difftest.passes import PASSES
+from difftest.passes.base import Kind, Pass
+from difftest.samples import Batch, Samples
+from difftest.target import Target
+from difftest.tune import plans, vela_process
+from difftest.tune.cost import Pricer
+from difftest.tune.goals import Bounds, Options
+from difftest.tune.plans import Planner
+
+TARGET = Target.named("ethos-u55-128")
+FREE = Bounds(sqnr_db=())
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).normal(size=shape).astype(np.float32)
+
+
+def plans_for(graph, bounds=FREE, disabled=()):
+    def batch(seed):
+        inputs = [normal(8, *x.shape, seed=seed + index) for index, x in enumerate(graph.inputs)]
+        return Batch(inputs, run(graph, inputs))
+
+    return Planner(graph, Samples(batch(10), batch(20), batch(30)), TARGET, Options(True, disabled), bounds).plans()
+
+
+def stem():
+    x = Node("input", (), (1, 32, 32, 3))
+    return Graph.of([x], [build.conv(x, normal(16, 4, 4, 3), stride=(4, 4))])
+
+
+def test_it_goes_past_what_merely_works_and_says_what_it_gained():
+    plain, best = next(plans_for(stem(), disabled=("fold_width", "fold_rows", "gather_taps"))), next(plans_for(stem()))
+    assert best.cost.cycles < plain.cost.cycles / 10
+    assert (
+        sum(entry["cycles_saved"] or 0 for entry in best.journal.kept_passes()) == plain.cost.cycles - best.cost.cycles
+    )
+
+
+def test_memory_comes_before_cycles():
+    fastest = next(plans_for(stem()))
+    bounded = next(plans_for(stem(), Bounds(sqnr_db=(), sram_budget=fastest.cost.sram_bytes - 500)))
+    assert bounded.cost.sram_bytes <= fastest.cost.sram_bytes - 500
+    assert bounded.cost.cycles > fastest.cost.cycles
+
+
+def test_a_rewrite_that_does_not_pay_is_declined_with_both_figures():
+    x = Node("input", (), (1, 16, 16, 24))
+    declined = next(plans_for(Graph.of([x], [build.conv(x, normal(32, 3, 3, 24))]))).journal.declined_passes()
+    assert [entry["reason"][:20] for entry in declined if entry["name"] == "fold_width"] == ["no gain: Vela counts"]
+
+
+def test_accuracy_is_bought_only_when_it_is_short():
+    x, y = (Node("input", (), (1, 8, 8, 8)) for _ in range(2))
+    graph = Graph.of([x, y], [build.concat([x, build.binary("mul", y, 100.0)], 3), build.unary("tanh", x)])
+    plain, sharp = next(plans_for(graph)), next(plans_for(graph, Bounds(sqnr_db=(30, 30))))
+    assert plain.score.each_db[1] < 15
+    assert min(sharp.score.each_db) > 30
+    assert "separate_scales" in set(sharp.journal.kept) - set(plain.journal.kept)
+
+
+def test_a_rewrite_that_changes_the_function_is_never_offered(monkeypatch):
+    def halve(node, graph):
+        return (
+            [node.having(weight=node["weight"] / 2).hinted(halved=True)] if node.op == "conv" and not node.hints else []
+        )
+
+    monkeypatch.setattr(plans, "PASSES", [Pass("halve", "", Kind.FOLDS, halve), *PASSES])
+    assert list(plans_for(stem())) == []
+
+
+def test_a_crash_in_vela_is_one_bad_alternative(monkeypatch):
+    price = Pricer(TARGET, PASSES)
+    with monkeypatch.context() as patch:
+        patch.setattr(vela_process, "compile_model", lambda *_, **__: os._exit(139))
+        assert price(stem()).cpu_ops > 1000
+    x = Node("input", (), (1, 4, 4, 16))
+    assert price(Graph.of([x], [build.unary("tanh", x)]))[:1] == (0,)
+
+
+@pytest.mark.parametrize("count", [2, 20])
+def test_repeated_layers_are_priced_once(count):
+    x = y = Node("input", (), (1, 8, 8, 8))
+    for seed in range(count):
+        y = build.clamp(build.conv(y, normal(8, 3, 3, 8, seed=seed) / 6, padding=(1, 1, 1, 1)), 0)
+    graph, inputs = Graph.of([x], [y]), [normal(2, *x.shape)]
+    batch = Batch(inputs, run(graph, inputs))
+    planner = Planner(graph, Samples(batch, batch, batch), TARGET, Options(), FREE)
+    next(planner.plans())
+    assert len(planner.price._known) < 60
