@@ -21,6 +21,7 @@ class Outcome:
     record: Record
     files: dict[str, bytes]
     results: dict[str, LegResult] = field(default_factory=dict)  # before stock's program may stand in for tuned's
+    case: Case | None = field(default=None, repr=False, compare=False)
 
 
 def assemble(case: Case, legs: dict[str, Timed]) -> Outcome:
@@ -63,7 +64,7 @@ def assemble(case: Case, legs: dict[str, Timed]) -> Outcome:
         "cached": [name for name, timed in legs.items() if timed.cached],
     }
     files = (tflite.files if tflite else {}) | tuned.files
-    return Outcome(record, files, {name: timed.result for name, timed in legs.items()})
+    return Outcome(record, files, {name: timed.result for name, timed in legs.items()}, case)
 
 
 def _why_stock(tuned: LegResult) -> str:

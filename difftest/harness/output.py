@@ -5,6 +5,7 @@ from pathlib import Path
 
 from difftest.errors import InputError
 from difftest.gaps import known_gaps
+from difftest.harness import hand_off
 from difftest.harness.runner import Runner
 from difftest.harness.settings import Settings
 from difftest.intake.sources import Factory, Saved
@@ -49,7 +50,8 @@ def run_models(runner: Runner, models: Sequence[Saved | Factory], settings: Sett
     for model in models:
         folder.check_replaceable(out / model.name, tuple(path for path in read if isinstance(path, Path)))
     for outcome in runner.each(models, settings):
-        folder.write(out / outcome.record["case"], outcome.record, outcome.files)
+        files_of_model = outcome.files | hand_off.header_for(outcome)
+        folder.write(out / outcome.record["case"], outcome.record, files_of_model)
         yield outcome.record
 
 

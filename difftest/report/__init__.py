@@ -1,1 +1,1 @@
-"""What is made from records: the terminal table and the files of a model. Nothing here compiles or judges."""
+"""What is made from records: the terminal's tables, pages and the C header. Nothing here compiles or judges."""

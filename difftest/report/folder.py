@@ -7,11 +7,16 @@ from pathlib import Path
 from difftest.errors import InputError
 from difftest.record import Record
 from difftest.record_files import REPORT
+from difftest.report import page
+
+PAGE = "report.html"
 
 
 def contents(record: Record, artifacts: dict[str, bytes]) -> dict[str, bytes]:
     """Every file of the folder, by name."""
-    return artifacts | {REPORT: (json.dumps(record, indent=1) + "\n").encode()}
+    html = page.model_page(record, sorted([*artifacts, REPORT]))
+    # A name from the file system may hold bytes that are not text.
+    return artifacts | {REPORT: (json.dumps(record, indent=1) + "\n").encode(), PAGE: html.encode(errors="replace")}
 
 
 def check_replaceable(folder: Path, inputs: tuple[Path, ...] = ()) -> None:

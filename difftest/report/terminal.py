@@ -1,6 +1,5 @@
 """Records in the terminal. Every cell is a `Text`, so names and errors are never read as markup."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 
@@ -9,13 +8,18 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from difftest.record import Leg, Record, Tensor
-from difftest.verdict import how_wrong
+from difftest.record import Leg, Record
+from difftest.report import advice, explain, words
+from difftest.report.words import printable
 
-LEGS = ("tflite", "stock", "tuned")
-_STYLES = {"parity": "green", "gap": "yellow", "known gap": "yellow", "wrong": "red", "error": "red"}
-_STYLES |= {"ahead": "green", "behind": "red", "not judged": "dim"}
-_MOST_CPU_OPS = 8
+__all__ = ["printable", "show_model", "show_run"]
+
+_STYLES = {"parity": "green", "compiled": "green", "gap": "yellow", "known gap": "yellow", "wrong": "red"}
+_STYLES |= {"error": "red", "failed": "red", "ahead": "green", "behind": "red", "not judged": "dim"}
+_MOST_CPU_OPS = 4
+_MOST_LAYERS = 6
+_MOST_PASSES = 4
+_BAR = 10
 _WIDE = 110
 
 
@@ -24,117 +28,140 @@ def show_run(console: Console, records: Sequence[Record]) -> None:
     wide = console.width >= _WIDE
     groups: list[tuple[str, Callable[[Record, Leg], Text]]] = [("cycles", _cycles_cell), ("dB", _sqnr_cell)]
     if wide:
-        groups.insert(1, ("KiB", lambda _, leg: Text(_kib(leg["sram_bytes"], ""))))
+        groups.insert(1, ("KiB", lambda _, leg: Text(words.kib(leg["sram_bytes"], ""))))
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_edge=False)
     table.add_column("case", overflow="fold")
     for unit, _ in groups:
-        for name in LEGS:
+        for name in words.LEGS:
             table.add_column(f"{name}\n{unit}", justify="right", no_wrap=True)
         if wide and unit == "cycles":
             table.add_column("tuned\nms", justify="right", no_wrap=True)
     table.add_column(" verdict", no_wrap=True)
     for record in records:
-        cells = [cell(record, record["legs"][name]) for _, cell in groups for name in LEGS]
+        cells = [cell(record, record["legs"][name]) for _, cell in groups for name in words.LEGS]
         if wide:
-            cells.insert(3, Text(_milliseconds(record, record["legs"]["tuned"])))
-        table.add_row(_text(record["case"]), *cells, Text(" ") + _styled(_verdict(record)))
+            cells.insert(3, Text(words.milliseconds(record, record["legs"]["tuned"])))
+        table.add_row(_text(record["case"]), *cells, Text(" ") + _styled(words.verdict(record)))
     console.print(table)
     legs = [leg for record in records for leg in record["legs"].values()]
     legend = ["* leaves out CPU operators"] * any(leg["cpu_ops"] for leg in legs)
     legend += ["! wrong: a compiler broke it"] * any(leg["wrong"] for leg in legs)
     console.print(Text("   ".join(["dB is SQNR against the float model", *legend]), "dim"))
     console.print()
-    remarks = [(record["case"], line) for record in records for line in _problems(record)]
+    remarks = [(record["case"], line) for record in records for line in words.problems(record)]
     _pairs(console, remarks)
-    counts = Counter(map(_verdict, records))
+    counts = Counter(map(words.verdict, records))
     tally = ", ".join(f"{count} {verdict}" for verdict, count in counts.most_common())
     console.print(Text(f"{len(records)} case{'s' * (len(records) != 1)} on {records[0]['target']}: {tally}", "bold"))
 
 
 def show_model(console: Console, record: Record) -> None:
-    """The legs side by side, then what firmware must know."""
-    legs = {name: record["legs"][name] for name in LEGS if name in record["legs"]}
-    clock = f"  on {record['target']} at {record['system']['clock_hz'] / 1e6:g} MHz"
-    compiled = "tflite" not in legs and record["verdict"] == "no-reference"
-    heading = Text("compiled", "green") if compiled else _styled(_verdict(record))
-    console.print(Text.assemble(_text(record["case"], "bold"), ": ", heading, (clock, "dim")))
-    rows: list[tuple[str, str, Callable[[Leg], Text | str]]] = [
-        ("CPU operators", "coverage", lambda leg: str(len(leg["cpu_ops"]))),
-        ("NPU partitions", "", lambda leg: str(leg["partitions"])),
-        ("NPU cycles", "cycles", lambda leg: f"{leg['cycles']:,}"),
-        ("NPU time", "", lambda leg: f"{_milliseconds(record, leg)} ms"),
-        ("SRAM", "memory", lambda leg: _kib(leg["sram_bytes"])),
-        ("Flash", "", lambda leg: _kib(leg["flash_bytes"])),
-        ("Planned memory", "", lambda leg: _kib(leg.get("planned_bytes"))),
-        ("SQNR", "numerics", _sqnr_in_full),
-    ]
-    if any(leg.get("agreement") is not None for leg in legs.values()):
-        rows.append(("Agreement", "", lambda leg: _percent(leg.get("agreement"))))
-    if record["float_top1"] is not None:
-        rows.append((f"Top-1 (float {record['float_top1']:.1%})", "", lambda leg: _percent(leg.get("top1"))))
+    """The legs side by side, the heart of each part of report.html, then what firmware must know."""
+    heading = _styled(words.verdict(record))
+    console.print(Text.assemble(_text(record["case"], "bold"), ": ", heading, (f" on {words.board(record)}", "dim")))
+    console.print()
+    _pairs(console, [("Note", line) for line in words.problems(record)])
+    _show_figures(console, record)
+    _show_layers(console, record)
+    _pairs(console, [*_fallbacks(record), *_accuracy(record), *_passes(record), *_hand_off(record)])
+
+
+def _show_figures(console: Console, record: Record) -> None:
+    legs = words.legs_of(record)
     table = Table("", box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for name in legs:
         table.add_column(name, justify="right")
     if record["axes"]:
         table.add_column("tuned is")
-    for title, axis, cell in rows:
-        cells = [Text("failed", "red") if leg["error"] else cell(leg) for leg in legs.values()]
-        standing = [_styled(record["axes"][axis]["status"])] if axis in record["axes"] else []
-        table.add_row(title, *cells, *standing)
+    for title, cells, standing in words.figures(record):
+        shown = [Text(cell, "red") if cell.startswith("WRONG") else _styled(cell) for cell in cells]
+        table.add_row(title, *shown, *([_styled(standing)] if standing else []))
+    console.print(table)
+    if any(leg["cpu_ops"] for leg in legs.values()):
+        console.print(Text("* leaves out CPU operators, which Vela does not price", "dim"))
+    console.print()
+
+
+def _show_layers(console: Console, record: Record) -> None:
+    legs = [name for name, leg in words.legs_of(record).items() if not leg["error"]]
+    rows = explain.layer_rows(record)
+    if "tflite" in legs and all(row.name == explain.ADDED for row in rows if "tflite" in row.cycles):
+        legs.remove("tflite")  # A user's own .tflite has no modules to line up.
+    rows = [row for row in rows if row.cycles.keys() & legs]
+    if not rows or "tuned" not in legs:
+        return
+    rows.sort(key=lambda row: [-row.cycles.get(name, 0) for name in reversed(legs)])
+    most = max(rows[0].cycles.get("tuned", 0), 1)
+    block = "#" if console.options.ascii_only else "■"
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    table.add_column("Cycles by layer", overflow="fold")
+    for name in legs:
+        table.add_column(f" {name}", justify="right", no_wrap=True)
+    table.add_column("", no_wrap=True)
+    table.add_column("MAC use", justify="right", no_wrap=True)
+    for row in rows[:_MOST_LAYERS]:
+        detail = [words.some(row.ops, 2), *[row.source] * bool(row.module and console.width >= _WIDE)]
+        cells = [row.cell(name) for name in legs]
+        bar = Text(block * round(_BAR * row.cycles.get("tuned", 0) / most), "cyan")
+        share = words.percent(row.mac_share("tuned", record["system"]["macs"]))
+        table.add_row(Text.assemble(_text(row.name), " ", _text(" ".join(detail), "dim")), *cells, bar, share)
+    if rest := rows[_MOST_LAYERS:]:
+        table.add_row(f"{len(rest)} more", *(f"{sum(row.cycles.get(name, 0) for row in rest):,}" for name in legs))
     console.print(table)
     console.print()
-    _pairs(console, _details(record))
 
 
-def _details(record: Record) -> list[tuple[str, str]]:
-    tuned, io, samples = record["legs"]["tuned"], record["io"], record["samples"]
-    lines = [("Note", line) for line in _problems(record)]
-    lines += [("Budget", _budget(name, record)) for name, budget in record["budgets"].items() if budget["met"]]
-    for op in tuned["cpu_ops"][:_MOST_CPU_OPS]:
-        where = " ".join(filter(None, [op["op"], op["module"] and f"in {op['module']}", op.get("source")]))
-        lines.append(("On the CPU", f"{where}: {op['reason']}"))
-    if len(tuned["cpu_ops"]) > _MOST_CPU_OPS:
-        lines.append(("On the CPU", f"and {len(tuned['cpu_ops']) - _MOST_CPU_OPS} more, in report.json"))
-    if not tuned["error"]:
-        lines.append(("Passes", ", ".join(tuned["passes"]) or "none"))
-    if io is not None:
-        lines += [(f"Input {index}", describe_tensor(tensor)) for index, tensor in enumerate(io["inputs"])]
-        lines += [(f"Output {index}", describe_tensor(tensor)) for index, tensor in enumerate(io["outputs"])]
-    if samples is not None:
-        counts = "{calibration} for calibration, {search} for the search, {evaluation} held out".format(**samples)
-        lines.append(("Samples", counts))
+def _fallbacks(record: Record) -> list[tuple[str, str]]:
+    def named(each: advice.Fallback) -> str:
+        return each.op + f" x{each.count}" * (each.count > 1) + f" in {each.place}" * bool(each.place)
+
+    def causes(leg: str) -> list[advice.Fallback]:
+        found = advice.fallbacks(record, leg)
+        return [each for each in found if not advice.is_conversion(each.op)] or found
+
+    lines, tuned = [], causes("tuned")
+    for each in tuned[:_MOST_CPU_OPS]:
+        lines += [f"{named(each)}: {each.reason}", f"To move it: {each.advice}"]
+    if rest := len(record["legs"]["tuned"]["cpu_ops"]) - sum(each.count for each in tuned[:_MOST_CPU_OPS]):
+        lines.append(f"and {rest} more, counting conversions to and from float")
+    if not tuned and not record["legs"]["tuned"]["error"] and (stock := causes("stock")):
+        lines.append(f"nothing; stock leaves {words.some(list(map(named, stock)), 2)}")
+    return [("On the CPU", line) for line in lines]
+
+
+def _accuracy(record: Record) -> list[tuple[str, str]]:
+    lines = [explain.stages(record["legs"]["tuned"])]
+    if worst := explain.worst_losses(record, 2):
+        places = "; ".join(f"{loss.cause} at {loss.name}, {loss.own_db:.1f} dB" for loss in worst)
+        lines.append(f"noisiest when fake-quantised: {places}")
+    return [("Accuracy", line) for line in lines if line]
+
+
+def _passes(record: Record) -> list[tuple[str, str]]:
+    tuned, declined = record["legs"]["tuned"], explain.declined(record)
+    if tuned["error"]:
+        return []
+    best_first = sorted(tuned.get("kept", []), key=lambda each: -(each["cycles_saved"] or 0))
+    kept = [
+        each["name"] + f" at {words.some(each['modules'], 2)}" * bool(each["modules"]) + f": {each['gain']}"
+        for each in best_first
+    ]
+    if len(kept) > _MOST_PASSES + 1:
+        kept[_MOST_PASSES:] = ["and " + ", ".join(each["name"] for each in best_first[_MOST_PASSES:])]
+    lines = [("Kept", line) for line in kept or [", ".join(tuned["passes"]) or "no passes"]]
+    if whole := declined.pop("all", None):
+        lines.append(("Declined", f"every pass: {whole[0]['reason']}"))
+    return lines + [("Declined", f"{', '.join(declined)} (report.html says why)")] * bool(declined)
+
+
+def _hand_off(record: Record) -> list[tuple[str, str]]:
+    lines = [("Budget", line) for line in words.budgets(record, met=True)]
+    if (io := record["io"]) is not None:
+        lines += [(f"Input {index}", words.describe_tensor(tensor)) for index, tensor in enumerate(io["inputs"])]
+        lines += [(f"Output {index}", words.describe_tensor(tensor)) for index, tensor in enumerate(io["outputs"])]
+    if record["samples"]:
+        lines.append(("Samples", words.samples(record)))
     return lines + [("Warning", warning) for warning in record["warnings"]]
-
-
-def describe_tensor(tensor: Tensor) -> str:
-    order = tensor["permutation"]
-    layout = "in the model's own layout"
-    if order != sorted(order):
-        name = "CHANNELS LAST" if order == [0, *range(2, len(order)), 1] else "TRANSPOSED"
-        layout = f"{name}: the model's tensor after permute{tuple(order)}"
-    scale = "" if tensor["scale"] is None else f"; scale {tensor['scale']:.6g}, zero point {tensor['zero_point']}"
-    return f"{tensor['dtype']} {tensor['shape']}, {layout}{scale}"
-
-
-def _problems(record: Record) -> list[str]:
-    stock = record["legs"]["stock"]
-    asked = "tflite" in record["legs"] or record["verdict"] != "no-reference"
-    lines = [record["reason"]] if record["reason"] and asked else []
-    if "known_gap" in record:
-        lines.append(f"known gap: {record['known_gap']}")
-    lines += [_budget(name, record) for name, budget in record["budgets"].items() if not budget["met"]]
-    if stock["error"]:
-        lines.append(f"stock failed at {stock['stage']}: {stock['error']}")
-    elif stock["wrong"]:
-        lines.append(f"stock is wrong: {how_wrong(stock)}")
-    return lines + record["notes"]
-
-
-def _budget(name: str, record: Record) -> str:
-    budget = record["budgets"][name]
-    state = "met" if budget["met"] else "out of reach"
-    used = "no program" if budget["used_bytes"] is None else f"{budget['used_bytes']:,} bytes used"
-    return f"the {'SRAM' if name == 'sram' else name} budget of {budget['limit_bytes']:,} bytes is {state}: {used}"
 
 
 def _pairs(console: Console, lines: Sequence[tuple[str, str]]) -> None:
@@ -149,21 +176,12 @@ def _pairs(console: Console, lines: Sequence[tuple[str, str]]) -> None:
         console.print()
 
 
-def _text(words: str, style: str = "") -> Text:
-    return Text(printable(words), style)
-
-
-def printable(words: str) -> str:
-    """One line, with nothing that a terminal would act on."""
-    return "".join(letter if letter.isprintable() else " " for letter in words)
+def _text(line: str, style: str = "") -> Text:
+    return Text(printable(line), style)
 
 
 def _styled(word: str) -> Text:
     return Text(word, _STYLES.get(word, ""))
-
-
-def _verdict(record: Record) -> str:
-    return "known gap" if "known_gap" in record else record["verdict"]
 
 
 def _cycles_cell(_: Record, leg: Leg) -> Text:
@@ -177,23 +195,3 @@ def _cycles_cell(_: Record, leg: Leg) -> Text:
 def _sqnr_cell(_: Record, leg: Leg) -> Text:
     figure = "-" if leg["sqnr_db"] is None else f"{leg['sqnr_db']:.1f}"
     return Text(f"!{figure}", "red") if leg["wrong"] else Text(figure)
-
-
-def _sqnr_in_full(leg: Leg) -> Text:
-    figure = "-" if leg["sqnr_db"] is None else f"{leg['sqnr_db']:.1f} dB"
-    return Text(f"WRONG {figure}", "red") if leg["wrong"] else Text(figure)
-
-
-def _milliseconds(record: Record, leg: Leg) -> str:
-    if not leg["cycles"]:
-        return "-" if leg["error"] else "0"
-    time = leg["cycles"] / record["system"]["clock_hz"] * 1e3
-    return f"{time:.{min(max(2 - math.floor(math.log10(time)), 0), 4)}f}"
-
-
-def _kib(count: int | None, unit: str = " KiB") -> str:
-    return "-" if count is None else f"{count / 1024:,.1f}{unit}"
-
-
-def _percent(share: float | None) -> str:
-    return "-" if share is None else f"{share:.1%}"

@@ -1,0 +1,83 @@
+"""The C header that goes beside model.pte."""
+
+import re
+import zlib
+from collections.abc import Sequence
+from typing import NamedTuple
+from urllib.parse import quote
+
+import numpy as np
+
+from difftest.record import Record, Tensor
+from difftest.report import words
+from difftest.report.templating import environment
+
+FILE = "model.h"
+_C_TYPES = {"float32": "float", "float64": "double", "bool": "uint8_t"}
+_NOT_FINITE = {"nan": "NAN", "inf": "INFINITY", "-inf": "-INFINITY"}
+
+
+class SelfTest(NamedTuple):
+    """One held-out sample as the program takes it, what the program gave, and the memory that it needed."""
+
+    inputs: list[np.ndarray]
+    outputs: list[np.ndarray]
+    scratch_bytes: int
+    planned_bytes: int
+
+
+class _Port(NamedTuple):
+    name: str
+    tensor: Tensor
+    c_type: str
+    value: np.ndarray
+    literals: str
+
+
+def identifier(name: str) -> str:
+    """A name that is no plain C word gets a checksum, so that two models in one firmware keep apart."""
+    if re.fullmatch(r"[A-Za-z](_?[A-Za-z0-9])*", name):
+        return name.lower()
+    parts = re.findall(r"[a-z0-9]+", name.lower())
+    lead = [] if parts and parts[0][0].isalpha() else ["model"]
+    return "_".join([*lead, *parts, f"{zlib.crc32(name.encode(errors='replace')):08x}"])
+
+
+def render(record: Record, pte: bytes, test: SelfTest) -> str:
+    io, tuned = record["io"], record["legs"]["tuned"]
+    assert io is not None
+    return (
+        environment()
+        .get_template("model.h.jinja")
+        .render(
+            record=record,
+            tuned=tuned,
+            test=test,
+            name=identifier(record["case"]),
+            executor=words.EXECUTORS[tuned["executed_by"] or "u55"],
+            inputs=_ports("input", io["inputs"], test.inputs),
+            outputs=_ports("output", io["outputs"], test.outputs),
+            pte_size=len(pte),
+            pte=_lines([f"0x{byte:02x}" for byte in pte], 16),
+            comment=lambda text: quote(text, safe=" ", errors="replace"),
+        )
+    )
+
+
+def _ports(side: str, tensors: list[Tensor], values: list[np.ndarray]) -> list[_Port]:
+    return [
+        _Port(f"{side}{index}", tensor, _C_TYPES.get(tensor["dtype"], f"{tensor['dtype']}_t"), value, _literals(value))
+        for index, (tensor, value) in enumerate(zip(tensors, values, strict=True))
+    ]
+
+
+def _literals(array: np.ndarray) -> str:
+    values = array.ravel().tolist() or [0]  # C has no empty arrays.
+    if array.dtype.kind != "f":
+        return _lines([str(int(value)) for value in values], 16)
+    suffix = "f" * (array.itemsize == 4)
+    return _lines([_NOT_FINITE.get(repr(value), f"{float(value)!r}{suffix}") for value in values], 4)
+
+
+def _lines(literals: Sequence[str], width: int) -> str:
+    return "\n".join(f"    {', '.join(literals[start : start + width])}," for start in range(0, len(literals), width))

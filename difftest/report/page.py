@@ -1,0 +1,46 @@
+"""report.html: one model's record, explained."""
+
+from collections.abc import Sequence
+
+from difftest.record import Record
+from difftest.report import advice, explain, words
+from difftest.report.templating import environment
+
+
+def model_page(record: Record, files: Sequence[str] = ()) -> str:
+    """`files` are the names of those that lie beside the page."""
+    legs, rows = words.legs_of(record), explain.layer_rows(record)
+    return (
+        environment()
+        .get_template("model.html.jinja")
+        .render(
+            record=record,
+            files=files,
+            legs=legs,
+            tuned=legs["tuned"],
+            compiled=[name for name, leg in legs.items() if not leg["error"]],
+            headline=_headline(record),
+            fallbacks={name: advice.fallbacks(record, name) for name in reversed(legs)},
+            rows=rows,
+            most_cycles=max([1, *(cycles for row in rows for cycles in row.cycles.values())]),
+            explain=explain,
+            summaries=explain.pass_summaries(),
+        )
+    )
+
+
+def _headline(record: Record) -> str:
+    tuned = record["legs"]["tuned"]
+    if tuned["error"]:
+        return "The model did not compile."
+    if tuned["wrong"]:
+        return "The compiled program gives wrong answers. Do not ship it."
+    time = f"{words.milliseconds(record, tuned)} ms"
+    if count := len(tuned["cpu_ops"]):
+        return f"{count} operator{'s run' if count > 1 else ' runs'} on the CPU. The NPU's part takes {time}."
+    ratios = [
+        f"{leg['cycles'] / tuned['cycles']:.2f} times as fast as {title}"
+        for name, title in (("stock", "stock ExecuTorch"), ("tflite", "TFLite"))
+        if (leg := record["legs"].get(name)) and leg["cycles"] and tuned["cycles"] and not leg["cpu_ops"]
+    ]
+    return f"It all runs on the NPU, in {time}{': ' * bool(ratios)}{' and '.join(ratios)}."

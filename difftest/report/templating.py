@@ -1,0 +1,22 @@
+"""The Jinja environment. A page extends `base.html.jinja`, which inlines `style.css`, and has `words` at hand."""
+
+from functools import cache
+
+from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
+
+from difftest.report import words
+
+
+@cache
+def environment() -> Environment:
+    made = Environment(
+        loader=PackageLoader("difftest.report"),
+        autoescape=select_autoescape(disabled_extensions=("h.jinja",), default=True),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    made.globals["words"] = words
+    made.filters["thousands"] = "{:,}".format
+    return made

@@ -1,0 +1,143 @@
+"""Figures and sentences that the terminal and the pages share."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from difftest.record import Leg, Record, Tensor
+from difftest.verdict import how_wrong
+
+LEGS = ("tflite", "stock", "tuned")
+EXECUTORS = {
+    "u55": "the Ethos-U55 simulator",
+    "tosa": "the TOSA reference model, before Vela",
+    "tflite": "TFLite's kernels, before Vela",
+}
+
+
+class Figure(NamedTuple):
+    """One row of the legs side by side. `standing` is tuned's, where the row is an axis of parity."""
+
+    title: str
+    cells: list[str]
+    standing: str
+
+
+def legs_of(record: Record) -> dict[str, Leg]:
+    return {name: record["legs"][name] for name in LEGS if name in record["legs"]}
+
+
+def verdict(record: Record) -> str:
+    """With no TFLite leg asked for, its absence is no news."""
+    if "known_gap" in record:
+        return "known gap"
+    return "compiled" if record["verdict"] == "no-reference" and "tflite" not in record["legs"] else record["verdict"]
+
+
+def board(record: Record) -> str:
+    return f"{record['target']} at {record['system']['clock_hz'] / 1e6:g} MHz"
+
+
+def figures(record: Record) -> list[Figure]:
+    legs = legs_of(record).values()
+    rows: list[tuple[str, str, Callable[[Leg], str]]] = [
+        ("CPU operators", "coverage", lambda leg: str(len(leg["cpu_ops"]))),
+        ("NPU partitions", "", lambda leg: str(leg["partitions"])),
+        ("NPU cycles", "cycles", lambda leg: f"{_partly(leg)}{leg['cycles']:,}"),
+        ("NPU time", "", lambda leg: f"{_partly(leg)}{milliseconds(record, leg)} ms"),
+        ("SRAM", "memory", lambda leg: kib(leg["sram_bytes"])),
+        ("Flash", "", lambda leg: kib(leg["flash_bytes"])),
+        ("Planned memory", "", lambda leg: kib(leg.get("planned_bytes"))),
+        ("SQNR", "numerics", lambda leg: "WRONG " * leg["wrong"] + decibels(leg["sqnr_db"])),
+    ]
+    if any(leg.get("agreement") is not None for leg in legs):
+        rows.append(("Agreement", "", lambda leg: percent(leg.get("agreement"))))
+    if record["float_top1"] is not None:
+        rows.append((f"Top-1 (float {record['float_top1']:.1%})", "", lambda leg: percent(leg.get("top1"))))
+    return [
+        Figure(
+            title,
+            ["failed" if leg["error"] else cell(leg) for leg in legs],
+            record["axes"][axis]["status"] if axis in record["axes"] else "",
+        )
+        for title, axis, cell in rows
+    ]
+
+
+def _partly(leg: Leg) -> str:
+    return "*" if leg["cpu_ops"] else ""
+
+
+def problems(record: Record) -> list[str]:
+    stock = record["legs"]["stock"]
+    lines = [record["reason"]] if record["reason"] and verdict(record) != "compiled" else []
+    if "known_gap" in record:
+        lines.append(f"known gap: {record['known_gap']}")
+    lines += budgets(record, met=False)
+    if stock["error"]:
+        lines.append(f"stock failed at {stock['stage']}: {stock['error']}")
+    elif stock["wrong"]:
+        lines.append(f"stock is wrong: {how_wrong(stock)}")
+    return lines + record["notes"]
+
+
+def budgets(record: Record, met: bool) -> list[str]:
+    lines = []
+    for name, budget in record["budgets"].items():
+        if budget["met"] == met:
+            state, memory = "met" if met else "out of reach", "SRAM" if name == "sram" else name
+            used = "no program" if budget["used_bytes"] is None else f"{budget['used_bytes']:,} bytes used"
+            lines.append(f"the {memory} budget of {budget['limit_bytes']:,} bytes is {state}: {used}")
+    return lines
+
+
+def samples(record: Record) -> str:
+    if (counts := record["samples"]) is None:
+        return ""
+    shares = "{calibration} for calibration, {search} for the search, {evaluation} held out".format(**counts)
+    return shares + " (synthetic)" * counts["synthetic"]
+
+
+def layout(tensor: Tensor) -> str:
+    order = tensor["permutation"]
+    if order == sorted(order):
+        return "in the model's own layout"
+    name = "CHANNELS LAST" if order == [0, *range(2, len(order)), 1] else "TRANSPOSED"
+    return f"{name}: the model's tensor after permute{tuple(order)}"
+
+
+def describe_tensor(tensor: Tensor) -> str:
+    scale = "" if tensor["scale"] is None else f"; scale {tensor['scale']:.6g}, zero point {tensor['zero_point']}"
+    return f"{tensor['dtype']} {tensor['shape']}, {layout(tensor)}{scale}"
+
+
+def place(module: str, source: str) -> str:
+    return f"{module} ({source})" if module and source else module or source
+
+
+def some(names: list[str], most: int = 3) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def milliseconds(record: Record, leg: Leg) -> str:
+    if not leg["cycles"]:
+        return "-" if leg["error"] else "0"
+    time = leg["cycles"] / record["system"]["clock_hz"] * 1e3
+    return f"{time:.{min(max(2 - math.floor(math.log10(time)), 0), 4)}f}"
+
+
+def kib(count: int | None, unit: str = " KiB") -> str:
+    return "-" if count is None else f"{count / 1024:,.1f}{unit}"
+
+
+def percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"
+
+
+def decibels(figure: float | None) -> str:
+    return "-" if figure is None else f"{figure:.1f} dB"
+
+
+def printable(words: str) -> str:
+    """One line, with nothing that a terminal would act on."""
+    return "".join(letter if letter.isprintable() else " " for letter in words)

@@ -1,0 +1,59 @@
+import json
+import shutil
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from difftest.report import folder
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if (chromium := shutil.which("chromium")) is None:
+        pytest.skip("there is no chromium on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def visit(browser, tmp_path):
+    def opened(record, **options):
+        folder.write(tmp_path / "net", record, {})
+        page, address, requests = browser.new_page(offline=True, **options), (tmp_path / "net/report.html").as_uri(), []
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto(address)
+        assert requests == [address]
+        return page
+
+    return opened
+
+
+def test_the_page_explains_without_scripts(visit, record):
+    page = visit(record, java_script_enabled=False)
+    assert "2.82 times as fast as TFLite" in page.inner_text("header")
+    assert page.locator("#cycles [data-leg=stock]").all_inner_texts() == ["5,000", "CPU", "300", "700"]
+    widths = [bar.bounding_box()["width"] for bar in page.locator("#cycles tbody").first.locator(".bar").all()]
+    assert [width / widths[2] for width in widths] == pytest.approx([4, 5, 1], rel=0.02)
+    assert "noisiest: clipping" in page.locator("#accuracy tr", has_text="pool").inner_text()
+    assert all(part in page.inner_text("#passes") for part in ("Fold neighbouring pixels", "no gain here"))
+    page.click("#cpu summary")
+    assert "several pools" in page.inner_text("#cpu")
+
+
+def test_the_page_fits_a_phone_and_follows_the_theme(visit, record):
+    backgrounds = set()
+    for scheme in ("light", "dark"):
+        page = visit(record, color_scheme=scheme, viewport={"width": 390, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
+        backgrounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
+    assert len(backgrounds) == 2
+
+
+def test_names_stay_text(visit, record):
+    name = "</title><marquee>é & {{ 1 }}"
+    text = json.dumps(record)
+    for word in ("net.py", "pool", "Board", "no gain", "saves 3"):
+        text = text.replace(word, name)
+    page = visit(json.loads(text) | {"case": name, "warnings": [name], "notes": [name]})
+    assert page.locator("marquee").count() == 0
+    assert name in page.inner_text("h1")
