@@ -1,5 +1,6 @@
 """Writing an FX module node by node, with each node's origin."""
 
+import operator
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -7,6 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 from torch import fx
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.export import ExportedProgram, ExportGraphSignature, ModuleCallEntry, ModuleCallSignature
+from torch.export.graph_signature import InputKind, InputSpec, OutputKind, OutputSpec, TensorArgument
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.fx.traceback import NodeSource
+from torch.utils import _pytree as pytree
 
 from difftest.graph.ir import Graph, Origin
 from difftest.graph.origins import mark
@@ -42,6 +49,43 @@ class Writer:
     def finish(self, outputs: Sequence[Any]) -> fx.GraphModule:
         self._graph.output(tuple(output.node for output in outputs))
         return fx.GraphModule(self._root, self._graph)
+
+
+def as_program(module: fx.GraphModule, examples: tuple[torch.Tensor, ...]) -> ExportedProgram:
+    """A module of ATen operators alone is already what export would trace, and only needs its signature."""
+    graph = module.graph
+    results = graph.output_node().args[0]
+    calls = [node for node in graph.nodes if node.op.startswith("call")]
+    is_aten = all(isinstance(node.target, torch._ops.OpOverload) or node.target is operator.getitem for node in calls)
+    if not is_aten or len(set(results).intersection(calls)) < len(results):
+        return torch.export.export(module, examples)
+
+    inputs, state = graph.find_nodes(op="placeholder"), dict(module.named_buffers())
+    specs = []
+    for constant in graph.find_nodes(op="get_attr"):
+        with graph.inserting_before(inputs[0]):
+            buffer = graph.placeholder(f"b_{constant.target}")
+        constant.replace_all_uses_with(buffer)
+        graph.erase_node(constant)
+        specs.append(InputSpec(InputKind.BUFFER, TensorArgument(buffer.name), constant.target, persistent=True))
+    with FakeTensorMode(shape_env=ShapeEnv()) as mode:
+        given = iter([*(state[spec.target] for spec in specs), *examples])
+        for node in graph.nodes:
+            args, kwargs = fx.map_arg((node.args, node.kwargs), lambda operand: operand.meta["val"])
+            node.meta["from_node"] = [NodeSource(node)]
+            if node.op != "output":
+                is_input = node.op == "placeholder"
+                node.meta["val"] = (
+                    mode.from_tensor(next(given), static_shapes=True) if is_input else node.target(*args, **kwargs)
+                )
+    specs += [InputSpec(InputKind.USER_INPUT, TensorArgument(node.name), None) for node in inputs]
+    signature = ExportGraphSignature(
+        specs, [OutputSpec(OutputKind.USER_OUTPUT, TensorArgument(x.name), None) for x in results]
+    )
+    call = ModuleCallSignature(
+        [], [], pytree.tree_structure((examples, {})), pytree.tree_structure((0,) * len(results))
+    )
+    return ExportedProgram(torch.nn.Module(), graph, signature, state, {}, [ModuleCallEntry("", call)], (examples, {}))
 
 
 def float_module(graph: Graph) -> fx.GraphModule:

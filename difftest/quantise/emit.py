@@ -14,11 +14,11 @@ from torch.export import ExportedProgram
 from difftest.flows import internals
 from difftest.flows.table_op import TABLE
 from difftest.graph.ir import Node, Shape
-from difftest.graph.to_fx import Writer
+from difftest.graph.to_fx import Writer, as_program
 from difftest.graph.to_torch import apply
 from difftest.graph.windows import even_padding, extent, pool_padding
 from difftest.quantise.calibrate import Quantised
-from difftest.quantise.primitives import is_primitive, works_on_codes
+from difftest.quantise.primitives import TABLES, is_primitive, works_on_codes
 from difftest.quantise.ranges import Encoding
 from difftest.record import Io, Tensor
 
@@ -61,7 +61,7 @@ def export(model: Quantised) -> ExportedProgram:
         torch.zeros(node.shape, dtype=getattr(torch, _stored_dtype(model, node))) for node in model.graph.inputs
     )
     with internals.faster():
-        return torch.export.export(_Emitter(model).module(), examples)
+        return as_program(_Emitter(model).module(), examples)
 
 
 class _Emitter:
@@ -138,12 +138,16 @@ class _Emitter:
             case "max_pool" | "avg_pool" | "resize":
                 read = x if node.op == "resize" else _read_part(node, x, node.inputs[0].shape, node["padding"][::2])
                 return self._channels_first(node, read, lambda real: _windowed(node, real))
-            case "table":
+            case _ if node.op in TABLES and encoding.bits == 8:
                 source = self.model.encodings[node.inputs[0]]
                 points = torch.arange(-128 - source.zero_point, 128 - source.zero_point) * source.scale
                 return TABLE(x, self.writer.constant(encoding.encode(apply(node, [points]).nan_to_num().numpy())))
             case "matmul":
                 return self._stored(node, aten.bmm.default(*self._reals(node)))
+            case "add" | "sub" | "mul":
+                return self._stored(node, getattr(aten, node.op).Tensor(*self._reals(node)))
+            case "maximum" | "minimum" | "exp" | "log" | "rsqrt" | "reciprocal":
+                return self._stored(node, getattr(aten, node.op).default(*self._reals(node)))
         return self._between_conversions(node)
 
     def _pad(self, like: Node, x: Any, pads: Any, value: float) -> Any:
@@ -199,5 +203,7 @@ def _windowed(node: Node, x: Any) -> Any:
     assert form is not None
     margins, ceil = form
     if node.op == "max_pool":
-        return aten.max_pool2d.default(x, list(node["kernel"]), list(node["stride"]), margins, [1, 1], ceil)
+        return aten.max_pool2d_with_indices.default(
+            x, list(node["kernel"]), list(node["stride"]), margins, [1, 1], ceil
+        )[0]
     return aten.avg_pool2d.default(x, list(node["kernel"]), list(node["stride"]), margins, ceil, False)

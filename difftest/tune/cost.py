@@ -14,7 +14,7 @@ from difftest.quantise.widths import match_widths
 from difftest.target import Target
 from difftest.tune.settle import settle
 from difftest.tune.sketch import sketch
-from difftest.tune.vela_process import VelaProcess
+from difftest.tune.vela_process import VELA
 
 _REFUSED = 10**6
 # Vela fuses or aliases these, so a site's neighbours lie beyond them.
@@ -36,7 +36,7 @@ class Pricer:
     """Graphs of the same structure cost one call of Vela between them."""
 
     def __init__(self, target: Target, passes: Sequence[Pass]) -> None:
-        self._vela, self._passes = VelaProcess(target), passes
+        self._target, self._passes = target, passes
         self._known: dict[bytes, Cost] = {}
 
     def __call__(self, graph: Graph) -> Cost:
@@ -49,7 +49,7 @@ class Pricer:
         cpu_ops = sum(not is_primitive(node) and node.op != "reshape" for node in graph.nodes)
         if (tosa := sketch(graph)) is None:
             return Cost(cpu_ops)
-        figures = self._vela.figures(tosa)
+        figures = VELA.figures(tosa, self._target)
         handicap = sum(node.inputs[0].size for node in graph.nodes if node.op == "avg_pool")
         return Cost(_REFUSED) if figures is None else Cost(cpu_ops, *figures, handicap)
 

@@ -14,15 +14,14 @@ _LONGEST_COMPILE_S = 120
 class VelaProcess:
     """The child is a fork, which costs no imports. It ends when this object or its process does."""
 
-    def __init__(self, target: Target) -> None:
-        self._target = target
+    def __init__(self) -> None:
         self._child: tuple[int, Connection] | None = None
 
-    def figures(self, tosa: bytes) -> tuple[int, int, int] | None:
+    def figures(self, tosa: bytes, target: Target) -> tuple[int, int, int] | None:
         """Cycles, SRAM and flash, or None if Vela does not take the graph."""
         _, pipe = self._child = self._child or self._start()
-        pipe.send_bytes(tosa)
         try:
+            pipe.send((tosa, target))
             return pipe.recv()
         except (EOFError, ConnectionError):
             self.close()
@@ -41,16 +40,16 @@ class VelaProcess:
         ours, theirs = Pipe()
         if (pid := os.fork()) == 0:
             ours.close()
-            _serve(theirs, self._target)
+            _serve(theirs)
         theirs.close()
         return pid, ours
 
 
-def _serve(pipe: Connection, target: Target) -> NoReturn:
+def _serve(pipe: Connection) -> NoReturn:
     try:
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
         while True:
-            tosa = pipe.recv_bytes()
+            tosa, target = pipe.recv()
             signal.alarm(_LONGEST_COMPILE_S)
             try:
                 result = compile_model(tosa, "tosa", target, layers=False)
@@ -60,3 +59,7 @@ def _serve(pipe: Connection, target: Target) -> NoReturn:
             signal.alarm(0)
     finally:
         os._exit(0)
+
+
+# One for all searches: after each fork, this process pays a fault for every page that it writes.
+VELA = VelaProcess()

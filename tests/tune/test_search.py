@@ -80,6 +80,7 @@ def test_a_rewrite_that_changes_the_function_is_never_offered(monkeypatch):
 
 def test_a_crash_in_vela_is_one_bad_alternative(monkeypatch):
     price = Pricer(TARGET, PASSES)
+    vela_process.VELA.close()
     with monkeypatch.context() as patch:
         patch.setattr(vela_process, "compile_model", lambda *_, **__: os._exit(139))
         assert price(stem()).cpu_ops > 1000

@@ -36,6 +36,8 @@ def _stays(node: torch.fx.Node, table: Any) -> bool:
     if node.op == "placeholder":
         return True
     target = node.target
+    if torch.ops.aten.max_pool2d_with_indices.default in (target, *(x.target for x in node.all_input_nodes)):
+        return bool(node.users)
     if not isinstance(target, torch._ops.OpOverload) or not node.users or len(target._schema.returns) != 1:
         return False
     if target in table or target._schema.is_mutable or target.overloadpacket.__name__ in _REWRITTEN:
