@@ -24,8 +24,8 @@ _BY_OPERATOR = {
     r"arg(max|min)": "Return the scores, and pick the index in firmware.",
     r"topk|sort|argsort|kthvalue|median": "Return the scores, and rank them in firmware.",
     r"upsample_.*": "Resize with mode='nearest' by 2, 4 or 8 on both axes, or use ConvTranspose2d with stride 2.",
-    r"embedding": "Look the rows up in firmware, and make them the model's input.",
-    r"index|index_select|gather|index_put|scatter.*": "Use slices and cat at fixed positions, or index in firmware.",
+    r"embedding|index_select": "Look the rows up in firmware, and make them the model's input.",
+    r"index|gather|index_put|scatter.*": "Use slices and cat at fixed positions, or index in firmware.",
     r"where|masked_fill|gt|ge|lt|le|eq|ne|logical_.*": _BY_REASON[r"torch\.bool"],
     r"cumsum": "Multiply by a constant triangular matrix, as a Linear layer.",
     r"adaptive_(avg|max)_pool.*": "Use AvgPool2d or MaxPool2d with a fixed window, or mean or amax over whole axes.",
@@ -63,6 +63,11 @@ def advise(op: CpuOp) -> str:
     return found[0] if found else UNKNOWN
 
 
+def _reason(op: CpuOp) -> str:
+    """The partitioner spells out an operator's whole schema where its name would do."""
+    return re.sub(r"<EdgeOpOverload: [^>]*>: schema = .*? -> (\(.*?\)|\w+)", op["op"], op["reason"])
+
+
 def fallbacks(record: Record, leg: str) -> list[Fallback]:
     """Causes come before the conversions that they bring. TFLite's get no advice, since that leg is not shipped."""
     ops, grouped = record["legs"][leg]["cpu_ops"], dict[tuple[str, str, str], Fallback]()
@@ -71,6 +76,6 @@ def fallbacks(record: Record, leg: str) -> list[Fallback]:
         advice = "" if leg == "tflite" else advise(op)
         if advice == UNKNOWN and has_cause and re.search(_KNOCK_ON, op["reason"]):
             advice = NEIGHBOUR
-        key = op["op"], place(op["module"], op.get("source", "")), op["reason"]
+        key = op["op"], place(op["module"], op.get("source", "")), _reason(op)
         grouped.setdefault(key, Fallback(*key, advice)).count += 1
     return list(grouped.values())

@@ -77,7 +77,7 @@ class Loss(NamedTuple):
 
     @property
     def name(self) -> str:
-        return words.place(self.layer["module"], self.layer["source"]) or self.layer["op"]
+        return f"{words.place(self.layer['module'], self.layer['source'])} {self.layer['op']}".strip()
 
 
 def losses(record: Record) -> list[Loss]:

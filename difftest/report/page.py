@@ -22,11 +22,18 @@ def model_page(record: Record, files: Sequence[str] = ()) -> str:
             headline=_headline(record),
             fallbacks={name: advice.fallbacks(record, name) for name in reversed(legs)},
             rows=rows,
-            most_cycles=max([1, *(cycles for row in rows for cycles in row.cycles.values())]),
+            full_bar=_full_bar(rows),
             explain=explain,
             summaries=explain.pass_summaries(),
         )
     )
+
+
+def _full_bar(rows: list[explain.LayerRow]) -> int:
+    """One very slow layer in another leg would flatten the chart, so such a bar is cut."""
+    longest = max([1, *(cycles for row in rows for cycles in row.cycles.values())])
+    tuned = max([0, *(row.cycles.get("tuned", 0) for row in rows)])
+    return 2 * tuned if longest > 5 * tuned > 0 else longest
 
 
 def _headline(record: Record) -> str:

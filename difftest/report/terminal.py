@@ -151,7 +151,8 @@ def _passes(record: Record) -> list[tuple[str, str]]:
     lines = [("Kept", line) for line in kept or [", ".join(tuned["passes"]) or "no passes"]]
     if whole := declined.pop("all", None):
         lines.append(("Declined", f"every pass: {whole[0]['reason']}"))
-    return lines + [("Declined", f"{', '.join(declined)} (report.html says why)")] * bool(declined)
+    names = [name + " elsewhere" * (name in tuned["passes"]) for name in declined]
+    return lines + [("Declined", f"{', '.join(names)} (report.html says why)")] * bool(names)
 
 
 def _hand_off(record: Record) -> list[tuple[str, str]]:

@@ -127,6 +127,8 @@ def milliseconds(record: Record, leg: Leg) -> str:
 
 
 def kib(count: int | None, unit: str = " KiB") -> str:
+    if unit and count is not None and count < 1024:
+        return f"{count} B"
     return "-" if count is None else f"{count / 1024:,.1f}{unit}"
 
 

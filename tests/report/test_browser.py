@@ -40,6 +40,12 @@ def test_the_page_explains_without_scripts(visit, record):
     assert "several pools" in page.inner_text("#cpu")
 
 
+def test_a_bar_that_would_flatten_the_chart_is_cut_and_keeps_its_figure(visit, record):
+    record["legs"]["stock"]["layers"][0]["cycles"] += 1_000_000
+    record["legs"]["stock"]["cycles"] += 1_000_000
+    assert visit(record).locator("#cycles tr:has(.stock.cut) [data-leg]").inner_text() == "1,005,000"
+
+
 def test_the_page_fits_a_phone_and_follows_the_theme(visit, record):
     backgrounds = set()
     for scheme in ("light", "dark"):
