@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from difftest.cli import corpus, fuzz, models, simulate
+from difftest.cli import corpus, dashboard, diff, fuzz, models, nightly, simulate
 from difftest.errors import InputError
 
 app = typer.Typer(
@@ -19,6 +19,11 @@ app.command("run")(corpus.run)
 app.command("compare")(models.compare)
 app.command("compile")(models.compile_only)
 app.command("fuzz")(fuzz.fuzz)
+app.command("nightly")(nightly.nightly)
+app.command("merge")(nightly.merge)
+app.command("accept")(nightly.accept)
+app.command("dashboard")(dashboard.dashboard)
+app.command("diff")(diff.diff)
 app.command("simulate")(simulate.simulate)
 
 

@@ -1,0 +1,74 @@
+"""`python -m difftest.dashboard.passes_page` writes docs/passes.md from the passes' docstrings and the baseline."""
+
+import re
+import sys
+from pathlib import Path
+
+from difftest.nightly import baseline, files
+from difftest.passes import PASSES
+from difftest.passes.base import Pass
+from difftest.record import Leg, Record
+from difftest.report import words
+
+PAGE = Path(__file__).parents[2] / "docs" / "passes.md"
+_HEAD = """# Passes
+
+The search tries these in order, and keeps one only where the compiled program is better. `--disable-pass NAME` leaves
+one out. The figures are from `results/baseline.jsonl`: {count} cases on `{target}`.
+
+A pass's best case is the one where it saved the most cycles itself, or else where `stock` does worst. The `tuned`
+figures are those of all the passes that the case keeps. Cycles leave out CPU operators.
+
+`python -m difftest.dashboard.passes_page` writes this page.
+
+| Pass | Cases that keep it | Best case |
+| --- | ---: | --- |"""
+
+
+def keeping(name: str, records: list[Record]) -> list[Record]:
+    """The cases that keep a pass, the best first."""
+
+    def merit(record: Record) -> tuple[float, ...]:
+        stock, tuned = record["legs"]["stock"], record["legs"]["tuned"]
+        saved = sum(each["cycles_saved"] or 0 for each in tuned["kept"] if each["name"] == name)
+        mended = bool(stock["error"]) or stock["wrong"]
+        moved = len(stock["cpu_ops"]) > len(tuned["cpu_ops"])
+        return saved, mended, moved, -len(tuned["kept"]), (stock["cycles"] or 0) - (tuned["cycles"] or 0)
+
+    kept = [each for each in records if any(p["name"] == name for p in each["legs"]["tuned"].get("kept", []))]
+    return sorted(kept, key=merit, reverse=True)
+
+
+def render(records: list[Record]) -> str:
+    cases = {each.name: keeping(each.name, records) for each in PASSES}
+    lines = [_HEAD.format(count=len(records), target=records[0]["target"])]
+    for name, kept in cases.items():
+        lines.append(f"| [`{name}`](#{name}) | {len(kept)} | " + (f"`{kept[0]['case']}` |" if kept else "none |"))
+    for each in PASSES:
+        lines += _section(each, cases[each.name])
+    return "\n".join(lines) + "\n"
+
+
+def _section(rewrite: Pass, kept: list[Record]) -> list[str]:
+    # Outside code spans, a docstring's asterisks and angle brackets are arithmetic.
+    doc = re.sub(r"(`[^`]*`)|([*<])", lambda found: found[1] or f"\\{found[2]}", rewrite.doc.strip())
+    lines = ["", f"## {rewrite.name}", "", re.sub(r"^(Identity|Cause):", r"**\1:**", doc, flags=re.MULTILINE)]
+    if not kept:
+        return lines
+    best = kept[0]
+    gain = next(each["gain"] for each in best["legs"]["tuned"]["kept"] if each["name"] == rewrite.name)
+    lines += ["", f"On `{best['case']}`: {gain}.", "", "| Leg | CPU operators | Cycles | SRAM | SQNR |"]
+    lines.append("| --- | ---: | ---: | ---: | ---: |")
+    return lines + [f"| `{leg}` | {_cells(best['legs'][leg])} |" for leg in ("stock", "tuned")]
+
+
+def _cells(leg: Leg) -> str:
+    if leg["error"]:
+        return f"fails at {leg['stage']} | - | - | -"
+    sqnr = words.decibels(leg["sqnr_db"]) + " (wrong)" * leg["wrong"]
+    return f"{len(leg['cpu_ops'])} | {leg['cycles'] or 0:,} | {words.kib(leg['sram_bytes'])} | {sqnr}"
+
+
+if __name__ == "__main__":
+    files.write(PAGE, render(baseline.read() or sys.exit("There is no baseline yet; `difftest accept` makes one.")))
+    print(f"Wrote {PAGE}")

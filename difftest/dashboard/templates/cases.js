@@ -1,0 +1,132 @@
+// The table of cases. Its filters, its order and the open case are all in the address, so any view can be shared.
+const FIRST_ROWS = 250;
+const VERDICTS = ["wrong", "error", "gap", "known gap", "no-reference", "compiled", "parity"];
+const [form, dialog] = [byId("filters"), byId("case")];
+const cases = new Map(data.cases.map((each) => [each.name, each]));
+const names = new Intl.Collator("en", { numeric: true });
+
+const figure = (title, value, format) => ({ title, value, cell: (each) => format(value(each)), numeric: true });
+const cycles = (leg) => ({ ...figure(`${leg}\ncycles`, (each) => each.legs[leg]?.cycles), cell: (each) => cyclesOf(each.legs[leg]) });
+const COLUMNS = new Map(Object.entries({
+  name: { title: "Case", value: (each) => each.name, cell: (each) => html("a", { href: caseLink(each.name) }, each.name) },
+  family: { title: "Family", value: (each) => each.family, cell: (each) => each.family },
+  verdict: { title: "Verdict", value: (each) => VERDICTS.indexOf(each.verdict), cell: (each) => marked(each.verdict) },
+  change: {
+    title: "Change",
+    value: (each) => each.change && ["regression", "fix", "upstream", "added"].indexOf(each.change.kind),
+    cell: (each) => marked(each.change?.kind),
+  },
+  ...Object.fromEntries(LEGS.map((leg) => [leg, cycles(leg)])),
+  stock_ratio: figure("stock /\ntflite", (each) => each.ratios.stock, times),
+  tuned_ratio: figure("tuned /\ntflite", (each) => each.ratios.tuned, times),
+  sram: figure("tuned\nSRAM", (each) => each.legs.tuned?.sram_bytes, kib),
+  sqnr: figure("tuned\nSQNR", (each) => each.legs.tuned?.sqnr_db, decibels),
+}));
+const FACETS = {
+  verdict: (each) => [each.verdict],
+  family: (each) => [each.family],
+  change: (each) => [each.change?.kind],
+  op: (each) => each.operators,
+};
+const searchable = new Map(data.cases.map((each) => {
+  const errors = Object.values(each.legs).map((leg) => leg.error);
+  const words = [each.name, each.family, each.verdict, each.operators, each.remarks, errors, each.kept.map(([name]) => name)];
+  return [each, words.flat().join(" ").toLowerCase()];
+}));
+
+let state = new URLSearchParams();
+let drawn = null;
+
+function order() {
+  const sort = state.get("sort") ?? "";
+  const key = sort.replace(/^-/, "");
+  return COLUMNS.has(key) ? [key, sort.startsWith("-") ? -1 : 1] : ["verdict", 1];
+}
+
+function matching() {
+  const words = (state.get("q") ?? "").toLowerCase().split(/\s+/);
+  const facets = Object.entries(FACETS).filter(([name]) => state.get(name));
+  const [key, direction] = order();
+  const { value } = COLUMNS.get(key);
+  const compare = (a, b) =>
+    a == null || b == null ? (a == null) - (b == null) : direction * (typeof a === "string" ? names.compare(a, b) : a - b);
+  return data.cases
+    .filter((each) => words.every((word) => searchable.get(each).includes(word)))
+    .filter((each) => facets.every(([name, of]) => of(each).includes(state.get(name))))
+    .sort((a, b) => compare(value(a), value(b)) || names.compare(a.name, b.name));
+}
+
+function drawTable(most = FIRST_ROWS) {
+  const found = matching();
+  const rows = found.slice(0, most).map((each) =>
+    html("tr", {}, [...COLUMNS].map(([key, { cell, numeric }]) =>
+      key === "name" ? html("th", { scope: "row" }, cell(each)) : html("td", numeric ? { class: "number" } : {}, cell(each)))));
+  byId("table").tBodies[0].replaceChildren(...rows);
+  byId("more").hidden = found.length <= most;
+  const absent = state.has("case") && !cases.has(state.get("case")) ? `This run has no case ${state.get("case")}. ` : "";
+  byId("count").value = `${absent}${whole(found.length)} of ${whole(cases.size)} cases${found.length > most ? `, the first ${most} shown` : ""}`;
+  const [key, direction] = order();
+  for (const [name, { head }] of COLUMNS) head.ariaSort = name !== key ? null : direction > 0 ? "ascending" : "descending";
+}
+
+function draw() {
+  for (const name of ["q", ...Object.keys(FACETS)]) form.elements[name].value = state.get(name) ?? "";
+  const open = cases.get(state.get("case"));
+  // Rows stay while a case is open, so that focus returns to the link that opened it.
+  const view = String([...state].filter(([name]) => name !== "case" || !open));
+  if (view !== drawn) drawTable();
+  drawn = view;
+  if (open) {
+    dialog.replaceChildren(describeCase(open, () => dialog.close()));
+    if (!dialog.open) dialog.showModal();
+  } else dialog.close();
+}
+
+function change(name, value, step = "replaceState") {
+  if (value) state.set(name, value);
+  else state.delete(name);
+  history[step](null, "", state.size ? `#${state}` : location.pathname + location.search);
+  draw();
+}
+
+function readAddress() {
+  const isSection = location.hash && !location.hash.includes("=");
+  if (!isSection) state = new URLSearchParams(location.hash.slice(1));
+  else state.delete("case");
+  draw();
+  if (!isSection && state.size && !dialog.open) byId("cases").scrollIntoView();
+}
+
+for (const [key, column] of COLUMNS) {
+  const button = html("button", { type: "button" }, column.title);
+  button.addEventListener("click", () => change("sort", String(order()) === `${key},1` ? `-${key}` : key));
+  column.head = html("th", { scope: "col", class: column.numeric ? "number" : "" }, button);
+  byId("table").tHead.rows[0].append(column.head);
+}
+for (const [name, of] of Object.entries(FACETS)) {
+  const values = [...new Set(data.cases.flatMap(of))].filter(Boolean).sort(names.compare);
+  form.elements[name].append(...values.map((value) => new Option(value, value)));
+}
+form.addEventListener("input", ({ target }) => change(target.name, target.value));
+form.addEventListener("submit", (event) => event.preventDefault());
+byId("more").addEventListener("click", () => {
+  drawTable(Infinity);
+  byId("table").tBodies[0].rows[FIRST_ROWS].querySelector("a").focus();
+});
+dialog.addEventListener("close", () => !dialog.open && cases.has(state.get("case")) && change("case", ""));
+addEventListener("hashchange", readAddress);
+document.addEventListener("click", (event) => {
+  const link = event.target.closest('a[href^="#case="]');
+  if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  change("case", new URLSearchParams(link.hash.slice(1)).get("case"), "pushState");
+});
+document.addEventListener("keydown", (event) => {
+  const row = event.target.closest("#table tbody tr");
+  const next = { ArrowDown: row?.nextElementSibling, ArrowUp: row?.previousElementSibling }[event.key]?.querySelector("a");
+  const wanted = next ?? (event.key === "/" && !dialog.open && event.target !== form.elements.q ? form.elements.q : null);
+  if (!wanted) return;
+  event.preventDefault();
+  wanted.focus();
+});
+readAddress();

@@ -1,0 +1,1 @@
+"""Runs over time: making one, merging its shards, and comparing it with the baseline and the history."""
