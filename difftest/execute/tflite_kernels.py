@@ -19,6 +19,31 @@ def _reported() -> Iterator[None]:
         raise SimulationError(f"TFLite's kernels failed: {' '.join(str(error).split())}") from error
 
 
+def _runnable(model: schema.ModelT, operator: schema.OperatorT) -> list[schema.OperatorT]:
+    """TensorFlow's int8 DIV refuses a divisor whose code is 0, whatever its zero point, so it runs in float here."""
+    tensors, kinds = model.subgraphs[0].tensors, schema.BuiltinOperator
+    divides = model.operatorCodes[operator.opcodeIndex].builtinCode == kinds.DIV
+    if not divides or tensors[operator.outputs[0]].type != schema.TensorType.INT8:
+        return [operator]
+
+    def in_float(index: int) -> int:
+        tensors.append(schema.TensorT())
+        tensors[-1].shape, tensors[-1].type = tensors[index].shape, schema.TensorType.FLOAT32
+        return len(tensors) - 1
+
+    def conversion(kind: int, source: int, result: int) -> schema.OperatorT:
+        code, step = schema.OperatorCodeT(), schema.OperatorT()
+        code.builtinCode, code.deprecatedBuiltinCode, code.version = kind, kind, 2
+        model.operatorCodes.append(code)
+        step.opcodeIndex, step.inputs, step.outputs = len(model.operatorCodes) - 1, [source], [result]
+        return step
+
+    codes, [result] = operator.inputs, operator.outputs
+    operator.inputs, operator.outputs = list(map(in_float, codes)), [in_float(result)]
+    before = [conversion(kinds.DEQUANTIZE, *pair) for pair in zip(codes, operator.inputs, strict=True)]
+    return [*before, operator, conversion(kinds.QUANTIZE, operator.outputs[0], result)]
+
+
 def _extract(content: bytes, positions: list[int], inputs: list[int], outputs: list[int]) -> bytes:
     with reading(".tflite"):
         model = schema.ModelT.InitFromPackedBuf(content)
@@ -27,7 +52,7 @@ def _extract(content: bytes, positions: list[int], inputs: list[int], outputs: l
             buffer.data = np.frombuffer(content, np.uint8, buffer.size, buffer.offset)
             buffer.offset = buffer.size = 0
     main = model.subgraphs[0]
-    main.operators = [main.operators[position] for position in positions]
+    main.operators = [step for position in positions for step in _runnable(model, main.operators[position])]
     main.inputs, main.outputs = inputs, outputs
     for tensor in main.tensors:
         # Old converters left an axis on per-channel biases that today's interpreter rejects.

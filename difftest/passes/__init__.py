@@ -10,7 +10,7 @@ _ORDER = """
     join_convolutions shuffle_as_convolution polyphase_deconvolution resize_as_convolution argmax_on_npu
     split_pools staged_reductions products_as_convolutions scales_as_depthwise
     gather_taps fold_width fold_rows fold_dilation legal_convolutions slices_and_joins
-    isolate_matmul fuse_activations stage_constants pack_lanes fast_copies
+    isolate_windows fuse_activations stage_constants pack_lanes fast_copies
     separate_scales wide_intermediates
 """
 PASSES: list[Pass] = [import_module(f"difftest.passes.{name}").PASS for name in _ORDER.split()]

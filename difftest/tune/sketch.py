@@ -33,6 +33,7 @@ class _Sketch:
         self.tosa = ts.TosaSerializer("", targetMajor=1, targetMinor=0, targetPatch=0, targetDraft=False)
         self.block = self.tosa.currRegion.currBasicBlock
         self.names: dict[Node, str] = {}
+        self.filters: dict[object, list[str]] = {}
         self.count = 0
 
     def write(self) -> bytes | None:
@@ -175,13 +176,11 @@ class _Sketch:
             op, method = "DEPTHWISE_CONV2D", "DepthwiseConv2d"
             weight = weight[..., 0].transpose(1, 2, 0).reshape(*weight.shape[1:3], size[3], -1)
         channels = node.shape[3]
-        operands = [
-            x,
-            self._const(weight, 8),
-            self._const(np.arange(channels), total),
-            self._zero(source),
-            self._const([0], 8),
-        ]
+        # ExecuTorch stores equal constants once, and Vela then schedules their readers differently.
+        key = weight.shape, weight.tobytes(), total
+        if key not in self.filters:
+            self.filters[key] = [self._const(weight, 8), self._const(np.arange(channels), total)]
+        operands = [x, *self.filters[key], self._zero(source), self._const([0], 8)]
         fields = {
             "pad": padding,
             "stride": list(node["stride"]),

@@ -12,7 +12,7 @@ _LONGEST_COMPILE_S = 120
 
 
 class VelaProcess:
-    """The child is a fork, which costs no imports. It ends when this object or its process does."""
+    """The child is a fork, which costs no imports. It ends when this process does."""
 
     def __init__(self) -> None:
         self._child: tuple[int, Connection] | None = None
@@ -33,8 +33,6 @@ class VelaProcess:
             pipe.close()
             os.kill(pid, signal.SIGKILL)
             os.waitpid(pid, 0)
-
-    __del__ = close
 
     def _start(self) -> tuple[int, Connection]:
         ours, theirs = Pipe()

@@ -238,7 +238,10 @@ def products_as_convolutions(draw):
 
 
 @site
-def isolate_matmul(draw):
+def isolate_windows(draw):
+    if draw(st.booleans()):
+        x = build.narrow(image(draw, least=4), 1, 1, 3)
+        return one_of(draw, lambda: conv(draw, x), lambda: pool(draw, x))()
     product = build.matmul(build.narrow(tensor(2, 5, 4), 1, 1, 3), tensor(2, 4, between(draw, 1, 5)))
     return one_of(
         draw, build.pad(product, [(0, 0), pair(draw, 0, 2), (1, 0)]), build.concat([product, tensor(*product.shape)], 2)

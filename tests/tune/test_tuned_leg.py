@@ -62,6 +62,20 @@ def test_tuned_is_right_where_stock_is_wrong(body, fault):
     assert right["sqnr_db"] > 30
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda conv, x: conv(x[:, :, 1:5]),
+        lambda _, x: F.max_pool2d(x[:, :, 1:5], 3, 1, 1),
+        lambda conv, x: F.conv2d(x[:1, 2:6, 1:], conv.weight[:, :1], padding=1, groups=4),
+    ],
+    ids=["batched_conv", "batched_pool", "depthwise_multiplier"],
+)
+def test_a_slice_reaches_an_operator_that_vela_splits(body):
+    leg = tune(*prepared(body, (3, 8, 8, 8))).leg
+    assert (leg["wrong"], leg["cpu_ops"]) == (False, [])
+
+
 def test_a_sum_of_equal_scales_is_one_operation():
     leg = tune(*prepared(lambda _, x: x[:, :, :4] + x[:, :, 4:])).leg
     assert leg["cycles"] < 2 * 256 + 200

@@ -1,0 +1,73 @@
+"""Put a copy between a slice, pad or concatenation and an operator that Vela splits into several.
+
+Identity: max(x, -inf) = x, and a batch is its samples one by one.
+
+Cause: Vela 5.2.0 lets an operator read straight from a part of a larger tensor, or write straight into one, and loses
+that place when it later splits the operator. It does so for a matrix product, a resize by 4 or 8, a depthwise
+convolution with a multiplier, and a padded window on a batch. The values are wrong, or never written.
+"""
+
+from difftest.graph import build
+from difftest.graph.ir import Graph, Node
+from difftest.graph.windows import extent, is_depthwise
+from difftest.passes._parts import copied
+from difftest.passes.base import Kind, rewrite
+
+_WINDOWS = ("conv", "max_pool", "avg_pool")
+_LARGEST_UNROLLED_BATCH = 8
+
+
+@rewrite(Kind.MENDS, "keeps Vela from losing an operand's place in a larger tensor")
+def PASS(node: Node, graph: Graph) -> list[Node]:
+    if node.op in ("concat", "pad"):
+        unsafe = [_writes_badly(_under_reshape(x)) for x in node.inputs]
+        return (
+            [node.on(*(copied(x) if bad else x for x, bad in zip(node.inputs, unsafe, strict=True)))]
+            if any(unsafe)
+            else []
+        )
+    if not _reads_badly(node):
+        return []
+    operands = [_read_part(node)] if node.op in _WINDOWS else node.inputs
+    if all(_under_reshape(x).op != "slice" for x in operands):
+        return []
+    ways = [_fitted(node, *(copied(x) if _under_reshape(x).op == "slice" else x for x in operands))]
+    if node.op in _WINDOWS and 1 < node.shape[0] <= _LARGEST_UNROLLED_BATCH:
+        samples = [build.narrow(node.inputs[0], 0, index, 1) for index in range(node.shape[0])]
+        ways.append(build.concat([node.resized((1, *node.shape[1:]), sample) for sample in samples], 0))
+    return ways
+
+
+def _under_reshape(x: Node) -> Node:
+    return x.inputs[0] if x.op == "reshape" else x
+
+
+def _has_multiplier(node: Node) -> bool:
+    return node.op == "conv" and is_depthwise(node) and node.shape[3] > node["groups"]
+
+
+def _writes_badly(node: Node) -> bool:
+    return node.op == "matmul" or _has_multiplier(node) or (node.op == "resize" and node.size > 4 * node.inputs[0].size)
+
+
+def _reads_badly(node: Node) -> bool:
+    return (
+        node.op == "matmul"
+        or _has_multiplier(node)
+        or (node.op in _WINDOWS and node.shape[0] > 1 and any(node["padding"]))
+    )
+
+
+def _read_part(node: Node) -> Node:
+    """TOSA has a slice wherever the last window stops short of the edge."""
+    x = node.inputs[0]
+    ends = map(min, extent(node, node["padding"][::2]), x.shape[1:3])
+    return build.window(x, [0] * 4, (x.shape[0], *ends, x.shape[3]))
+
+
+def _fitted(node: Node, *operands: Node) -> Node:
+    if node.op not in _WINDOWS:
+        return node.on(*operands)
+    starts = node["padding"][::2]
+    ends = [max(end - size, 0) for end, size in zip(extent(node, starts), operands[0].shape[1:3], strict=True)]
+    return node.on(*operands).having(padding=(starts[0], ends[0], starts[1], ends[1]))
