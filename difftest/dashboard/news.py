@@ -60,7 +60,7 @@ def sections(review: Review) -> list[Section]:
     gaps = [Item("new gap", r["case"], r["reason"] or r["verdict"], "", commands[r["case"]]) for r in review.new_gaps]
     fresh = review.faults + [each for each in review.new_findings if each not in review.faults]
     findings = [Item("finding", each["bucket"], each["message"], "", each["command"]) for each in fresh]
-    more = [Section("Gaps that known-gaps.toml does not list", gaps, None), Section("New findings", findings, None)]
+    more = [Section("Short of parity, and not a known gap", gaps, None), Section("New findings", findings, None)]
     return made + [section for section in more if section.items]
 
 

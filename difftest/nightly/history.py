@@ -33,13 +33,17 @@ class Entry:
         )
 
     @classmethod
-    def read(cls, path: Path) -> "Entry":
+    def read(cls, path: Path, met: dict[str, tuple[list[Any], Figures]] | None = None) -> "Entry":
+        """`met` keeps each case's last row and its figures. Few change in a night, so most need not be made again."""
+        met = {} if met is None else met
         stored = files.read_json(path, *_KEYS, "cases")
         try:
-            cases = {name: Figures.stored(row) for name, row in stored["cases"].items()}
+            for name, row in stored["cases"].items():
+                if name not in met or met[name][0] != row:
+                    met[name] = row, Figures.stored(row)
         except (TypeError, LookupError, AttributeError) as error:
             raise InputError(f"{path} has no valid 'cases'") from error
-        return cls(**{key: stored[key] for key in _KEYS}, cases=cases)
+        return cls(**{key: stored[key] for key in _KEYS}, cases={name: met[name][1] for name in stored["cases"]})
 
     def save(self, folder: Path) -> None:
         files.write_json(folder / f"{self.id}.json", vars(self))
@@ -48,9 +52,10 @@ class Entry:
 def before(run: Run, folder: Path, skipped: list[str]) -> Iterator[Entry]:
     """The earlier runs in `folder` and the committed history, oldest first. Unreadable ones are named in `skipped`."""
     paths = {path.stem: path for each in (files.committed(HISTORY), folder) for path in each.glob("*.json")}
+    met: dict[str, tuple[list[Any], Figures]] = {}
     for name in sorted(paths):
         if name < run.manifest.id:
             try:
-                yield Entry.read(paths[name])
+                yield Entry.read(paths[name], met)
             except InputError as error:
                 skipped.append(f"Left out of the history: {error}")

@@ -1,5 +1,5 @@
 // One case: its legs, layers, passes and history.
-const cyclesOf = (leg) => (!leg ? "-" : leg.error ? "failed" : (leg.wrong ? "wrong " : leg.cpu ? "*" : "") + whole(leg.cycles));
+const cyclesOf = (leg) => (!leg ? "-" : leg.error ? "failed" : leg.cpu && !leg.partitions ? "CPU" : (leg.wrong ? "wrong " : leg.cpu ? "*" : "") + whole(leg.cycles));
 const caseLink = (name) => `#${new URLSearchParams({ case: name })}`;
 
 function legsTable(each, legs) {

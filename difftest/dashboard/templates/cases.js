@@ -6,7 +6,7 @@ const cases = new Map(data.cases.map((each) => [each.name, each]));
 const names = new Intl.Collator("en", { numeric: true });
 
 const figure = (title, value, format) => ({ title, value, cell: (each) => format(value(each)), numeric: true });
-const cycles = (leg) => ({ ...figure(`${leg}\ncycles`, (each) => each.legs[leg]?.cycles), cell: (each) => cyclesOf(each.legs[leg]) });
+const cycles = (leg) => ({ ...figure(`${leg}\ncycles`, (each) => each.legs[leg]?.cycles || null), cell: (each) => cyclesOf(each.legs[leg]) });
 const COLUMNS = new Map(Object.entries({
   name: { title: "Case", value: (each) => each.name, cell: (each) => html("a", { href: caseLink(each.name) }, each.name) },
   family: { title: "Family", value: (each) => each.family, cell: (each) => each.family },
