@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from difftest import stage
-from difftest.execute.errors import Unsupported, UnwrittenRead
+from difftest.execute.errors import SimulationError, Unsupported
 from difftest.execute.program import Program
 from difftest.legs import device
 from difftest.legs.result import LegResult
@@ -59,10 +59,10 @@ def scored(result: LegResult, io: Io, stages: Stages, samples: Samples) -> LegRe
             program = stages.compiled()
             outputs = device.run(program, io, held_out)
             leg["executed_by"] = "u55"
-        except UnwrittenRead as error:
-            leg.update({"executed_by": "u55", "fault_detail": str(error)})
         except Unsupported as error:
             leg["fault_detail"] = f"The simulator refused the command stream: {error}"
+        except SimulationError as error:
+            leg.update({"executed_by": "u55", "fault_detail": str(error)})
     if leg.get("executed_by") is None:
         program = stages.before_vela()
         outputs = device.run(program, io, held_out)

@@ -1,5 +1,6 @@
 """Pieces that several passes build with."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -9,6 +10,9 @@ import numpy as np
 from difftest.graph import build
 from difftest.graph.ir import Node
 from difftest.quantise.widths import wide
+
+_MOST_RUNS = 24
+_LARGEST_MATRIX = 1 << 18
 
 
 def divisors(number: int) -> list[int]:
@@ -120,3 +124,19 @@ def in_bands(height: int, count: int, step: int, band: Callable[[int, int], Node
     """An image made band by band, so that what one band needs on the way is small. `band` takes a row and a height."""
     rows = -(-height // (count * step)) * step
     return build.concat([copied(band(top, min(rows, height - top))) for top in range(0, height, rows)], 1)
+
+
+def runs_of(x: Node, axis: int, positions: np.ndarray) -> list[Node]:
+    """The slices that, joined, hold `positions` along an axis."""
+    breaks = [0, *(np.flatnonzero(np.diff(positions) != 1) + 1), len(positions)]
+    return [build.narrow(x, axis, positions[start], stop - start) for start, stop in itertools.pairwise(breaks)]
+
+
+def picked(x: Node, axis: int, positions: np.ndarray) -> list[Node]:
+    """Ways to take `positions` along an axis; none if there are too many."""
+    runs = runs_of(x, axis, positions)
+    ways = [build.concat(runs, axis)] if len(runs) <= _MOST_RUNS else []
+    if len(runs) > 1 and len(positions) * x.shape[axis] <= _LARGEST_MATRIX:
+        matrix = positions[:, None] == np.arange(x.shape[axis])
+        ways.append(along(x, axis, lambda last: moving(build.linear(last, matrix))))
+    return ways

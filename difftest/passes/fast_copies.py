@@ -19,6 +19,9 @@ _MOVED = ("input", "reshape", "slice", "concat", "pad")
 def PASS(node: Node, graph: Graph) -> list[Node]:
     if node.dtype != "float32" or node.size < _SMALLEST:
         return []
+    if node.op == "reshape":
+        # Vela copies a tensor that has other readers before it reshapes it.
+        return [] if graph.only_user(node.inputs[0]) else [node.on(copied(node.inputs[0]))]
     if node.op == "slice" and set(node["steps"]) == {1}:
         is_stored = node in graph.outputs or any(user.op in ("reshape", "permute") for user in graph.users[node])
         return [copied(node)] if is_stored else []

@@ -10,7 +10,7 @@ from difftest.graph import build
 from difftest.graph.ir import BINARY, COMPARISONS, UNARY, Graph, Node, ancestors
 from difftest.passes.base import Kind, rewrite
 from difftest.passes.fold_scales import as_affine
-from difftest.quantise.primitives import is_primitive
+from difftest.quantise.primitives import ARITHMETIC, SELECTING, TABLES
 
 _ELEMENTWISE = UNARY | BINARY | COMPARISONS | {"where", "cast"}
 
@@ -26,7 +26,7 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
     ):
         return []  # It is part of a longer function.
     steps = [step for step in ancestors([node], stop=lambda each: each is source) if step.op != "const"]
-    if all(map(as_affine, steps)) or (len(steps) == 1 and is_primitive(node)):
+    if all(map(as_affine, steps)) or (len(steps) == 1 and node.op in ARITHMETIC | TABLES | SELECTING):
         return []
     scalars = {source: Node("input", (), ())}
     for step in ancestors([node], stop=lambda each: each is source):

@@ -3,7 +3,8 @@
 Identity: an elementwise operator does not care about its shape, and axes that stay together in a transpose are one.
 
 Cause: the NPU works on sixteen channels at a time and has no batch axis, so a short last axis leaves lanes idle, and
-Vela makes one operation for every index of the axes beyond the last three.
+Vela makes one operation for every index of the axes beyond the last three. At rank 5 it can also allocate too little
+memory for the result.
 """
 
 import itertools
@@ -19,15 +20,15 @@ _LANES = 16
 _SMALLEST = 128
 
 
-@rewrite(Kind.SPEEDS)
+@rewrite(Kind.LOWERS, "brings an elementwise operator down to rank 4")
 def PASS(node: Node, graph: Graph) -> list[Node]:
-    if node.dtype != "float32" or node.size < _SMALLEST:
+    if node.dtype != "float32" or (node.size < _SMALLEST and node.rank <= 4):
         return []
     if node.op == "permute":
         return _merged_transpose(node)
     if node.op not in ARITHMETIC | TABLES | {"clamp", "maximum", "minimum"}:
         return []
-    if node.shape[-1] % _LANES == 0 and math.prod(node.shape[:-3]) == 1:
+    if node.rank <= 4 and node.shape[-1] % _LANES == 0 and math.prod(node.shape[:-3]) == 1:
         return []
     # Neighbouring axes that every operand has in full, or lacks alike, are one axis.
     axes = [axis for axis, size in enumerate(node.shape) if size > 1]
@@ -41,7 +42,7 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
     return [
         build.reshape(node.resized(shape, *map(build.reshape, node.inputs, operands)), node.shape)
         for shape, *operands in layouts
-        if shape != node.shape
+        if shape != node.shape and len(shape) == 4
     ]
 
 

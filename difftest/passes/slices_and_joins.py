@@ -1,23 +1,21 @@
-"""Reflecting and replicating pads, strided slices, flips, tiles and constant gathers, from what the NPU can move.
+"""Reflecting and replicating pads, flips, tiles and constant gathers, from what the NPU can move.
 
-Identity: each of them picks fixed positions along an axis. Runs of positions are slices, joined by a concatenation; a
-regular step is a strided 1x1 window; any choice at all is a product with a matrix of single ones.
+Identity: each of them picks fixed positions along an axis. Runs of positions are slices, joined by a concatenation,
+and any choice at all is a product with a matrix of single ones. The axes before and after one axis can each be merged.
 
 Cause: the partitioner takes few forms of these, and ExecuTorch builds the others from transposes and padded copies.
 """
 
 import itertools
+import math
 
 import numpy as np
 
 from difftest.graph import build
 from difftest.graph.ir import BINARY, Graph, Node
-from difftest.passes._parts import along, around, copied, moving
+from difftest.passes._parts import around, copied, picked, runs_of
 from difftest.passes.base import Decline, Kind, rewrite
-from difftest.quantise.primitives import LONGEST_STRIDE, is_primitive
-
-_MOST_RUNS = 24
-_LARGEST_MATRIX = 1 << 18
+from difftest.quantise.primitives import is_primitive
 
 
 @rewrite(Kind.LOWERS, "moves data with slices and concatenations on the NPU")
@@ -28,7 +26,8 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
     if node.op == "tile":
         return _tiled(node)
     if is_primitive(node):
-        return []
+        # Vela pads a batch slowly.
+        return [_at_low_rank(node)] if node.op == "pad" and math.prod(node.shape[:-3]) > 1 else []
     if node.op in BINARY and all(operand.shape != node.shape for operand in node.inputs):
         # The NPU broadcasts only one operand.
         grown = [_broadcast(operand, node.shape) for operand in node.inputs]
@@ -36,22 +35,36 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
     match node.op:
         case "pad" if node["mode"] != "constant":
             return _padded(node)
-        case "slice" if set(node["steps"]) != {1}:
-            return _strided(node)
-        case "slice" | "pad" | "concat":
-            return [_at_low_rank(node)]
+        case "slice" | "pad" | "concat" if set(node.attrs.get("steps", [1])) == {1}:
+            return [*_at_once(node), _at_low_rank(node)]
         case "flip":
             axis, *others = node["axes"]
             flipped = build.reshape(build.flip(around(x, axis, axis), [2]), x.shape)
-            return [build.flip(way, others) for way in [flipped, *_picked(x, axis, np.arange(x.shape[axis])[::-1])]]
+            return [build.flip(way, others) for way in [flipped, *picked(x, axis, np.arange(x.shape[axis])[::-1])]]
         case "gather" if node.inputs[1].op == "const":
-            ways = _picked(x, node["axis"], node.inputs[1]["value"].reshape(-1))
+            ways = picked(x, node["axis"], node.inputs[1]["value"].reshape(-1))
             if not ways:
                 raise Decline("the indices are too many to write as slices or as a matrix")
             return [build.reshape(way, node.shape) for way in ways]
         case "gather":
             raise Decline("the U55 cannot gather by indices that it computes or is given")
     return []
+
+
+def _at_once(node: Node) -> list[Node]:
+    """One pad or slice, if merging the axes that it leaves alone brings it down to rank 4."""
+    x = node.inputs[0]
+    changed = [node.shape[axis] != size for axis, size in enumerate(x.shape)]
+    runs = [list(run) for _, run in itertools.groupby(range(x.rank), lambda axis: axis if changed[axis] else -1)]
+    if node.op == "concat" or len(runs) > 4:
+        return []
+    merged = build.reshape(x, [math.prod(x.shape[axis] for axis in run) for run in runs])
+    if node.op == "pad":
+        return [
+            build.reshape(build.pad(merged, [node["pads"][run[0]] for run in runs], value=node["value"]), node.shape)
+        ]
+    sizes = [math.prod(node.shape[axis] for axis in run) for run in runs]
+    return [build.reshape(build.window(merged, [node["starts"][run[0]] for run in runs], sizes), node.shape)]
 
 
 def _at_low_rank(node: Node) -> Node:
@@ -76,24 +89,10 @@ def _broadcast(x: Node, shape: tuple[int, ...]) -> Node:
     return build.tile(x, [after // before for after, before in zip(shape, x.shape, strict=True)])
 
 
-def _runs(x: Node, axis: int, positions: np.ndarray) -> list[Node]:
-    breaks = [0, *(np.flatnonzero(np.diff(positions) != 1) + 1), len(positions)]
-    return [build.narrow(x, axis, positions[start], stop - start) for start, stop in itertools.pairwise(breaks)]
-
-
-def _picked(x: Node, axis: int, positions: np.ndarray) -> list[Node]:
-    runs = _runs(x, axis, positions)
-    ways = [build.concat(runs, axis)] if len(runs) <= _MOST_RUNS else []
-    if len(runs) > 1 and len(positions) * x.shape[axis] <= _LARGEST_MATRIX:
-        matrix = positions[:, None] == np.arange(x.shape[axis])
-        ways.append(along(x, axis, lambda last: moving(build.linear(last, matrix))))
-    return ways
-
-
 def _padded(node: Node) -> list[Node]:
     def grown(x: Node, axis: int) -> Node:
         mode = "edge" if node["mode"] == "replicate" else "reflect"
-        return build.concat(_runs(x, axis, np.pad(np.arange(x.shape[axis]), node["pads"][axis], mode)), axis)  # type: ignore[call-overload]
+        return build.concat(runs_of(x, axis, np.pad(np.arange(x.shape[axis]), node["pads"][axis], mode)), axis)  # type: ignore[call-overload]
 
     axes = [axis for axis, pair in enumerate(node["pads"]) if any(pair)]
     ways = []
@@ -103,39 +102,6 @@ def _padded(node: Node) -> list[Node]:
             x = grown(x, axis)
         ways.append(x)
     return ways
-
-
-def _strided(node: Node) -> list[Node]:
-    x, starts, steps = node.inputs[0], node["starts"], node["steps"]
-    span = build.window(x, starts, [(size - 1) * step + 1 for size, step in zip(node.shape, steps, strict=True)])
-    axis = next(axis for axis, step in enumerate(steps) if step > 1)
-    step, count = steps[axis], node.shape[axis]
-    shape = (*span.shape[:axis], count, *span.shape[axis + 1 :])
-
-    def finished(picked: Node) -> Node:
-        return build.window(
-            build.reshape(picked, shape), [0] * x.rank, node.shape, [*steps[:axis], 1, *steps[axis + 1 :]]
-        )
-
-    ways = []
-    if x.rank == 4 and steps[0] == steps[3] == 1 and max(steps) <= LONGEST_STRIDE:
-        depth = span.shape[3]
-        ways.append(moving(build.conv(span, np.ones((depth, 1, 1, 1)), stride=steps[1:3], groups=depth)))
-    # Whole blocks of `step` positions can be viewed as an axis of their own, if the tensor is long enough.
-    first = min(starts[axis], x.shape[axis] - count * step)
-    lengths = [count * step if a == axis else size for a, size in enumerate(span.shape)]
-    if first >= 0:
-        blocks, offset = build.window(x, [*starts[:axis], first, *starts[axis + 1 :]], lengths), starts[axis] - first
-    else:
-        blocks, offset = (
-            build.pad(span, [(0, length - size) for length, size in zip(lengths, span.shape, strict=True)]),
-            0,
-        )
-    rows = build.reshape(blocks, (1, -1, step, around(blocks, axis, axis).shape[3]))
-    ways.append(finished(build.narrow(rows, 2, offset, 1)))
-    if step <= LONGEST_STRIDE:
-        ways.append(finished(build.pool("max_pool", around(span, axis, axis), (1, 1), (1, step))))
-    return ways + [finished(way) for way in _picked(span, axis, np.arange(count) * step)]
 
 
 def _tiled(node: Node) -> list[Node]:

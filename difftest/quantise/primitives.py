@@ -71,12 +71,14 @@ def is_primitive(node: Node) -> bool:
             return x.rank == 3 and node["axes"] == (2,) and 1 < x.shape[2] <= MOST_ARGMAX_CLASSES
         case "slice":
             return set(node["steps"]) == {1} and x.rank <= 4
-        case "pad":  # Vela dies on, or pads wrongly, a tensor of more than three axes.
-            return node["mode"] == "constant" and x.rank <= 4 and math.prod(node.shape[:-3]) == 1
+        case "pad":  # Vela dies on a higher rank.
+            return node["mode"] == "constant" and x.rank <= 4
         case "concat":
             return x.rank <= 4
         case "flip":
             return x.rank == 4 and x.shape[0] == 1 and node["axes"] in ((1,), (2,))
+    if node.rank > 4 and node.op in ARITHMETIC | TABLES | {"maximum", "minimum", "clamp"}:
+        return False
     if node.op in ARITHMETIC or node.op in ("maximum", "minimum"):
         return any(operand.shape == node.shape for operand in node.inputs)
     return node.op in TABLES | SELECTING

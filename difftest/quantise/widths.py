@@ -12,7 +12,8 @@ def wide(node: Node) -> Node:
 
 def rescaled(x: Node, bits: int = 8) -> Node:
     """The same values in a scale and width of their own."""
-    return build.binary("mul", x, 1.0).hinted(bits=bits)
+    flat = x if x.rank <= 4 else build.reshape(x, (-1, *x.shape[-2:]))
+    return build.reshape(build.binary("mul", flat, 1.0).hinted(bits=bits), x.shape)
 
 
 def bits_of(graph: Graph) -> dict[Node, int]:

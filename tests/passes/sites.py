@@ -310,7 +310,7 @@ def slices_and_joins(draw):
         lambda: build.pad(
             x, [pair(draw, 0, size - 1) for size in x.shape], one_of(draw, "reflect", "replicate", "constant"), 2
         ),
-        lambda: cropped(draw, x, step=5),
+        lambda: cropped(draw, x),
         lambda: build.flip(x, draw(st.sets(st.integers(0, x.rank - 1), min_size=1))),
         lambda: build.tile(x, [between(draw, 1, 6 if a == axis else 2) for a in range(x.rank)]),
         lambda: binary("add", tensor(*x.shape[:-1], 1), tensor(3)),
@@ -318,6 +318,11 @@ def slices_and_joins(draw):
             "gather", (x, build.const(picks)), (*x.shape[:axis], len(picks), *x.shape[axis + 1 :]), {"axis": axis}
         ),
     )()
+
+
+@site
+def strided_slices(draw):
+    return cropped(draw, any_tensor(draw, 12), step=5)
 
 
 @site
