@@ -93,6 +93,7 @@ class Leg(TypedDict, total=False):
     passes: list[str]
     kept: list[KeptPass]
     declined: list[DeclinedPass]
+    versions: dict[str, str]  # only where another toolchain compiled it
 
 
 class Axis(TypedDict):

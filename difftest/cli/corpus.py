@@ -24,6 +24,8 @@ def run(
     disable_pass: options.DisablePass = None,
     jobs: options.Jobs = None,
     no_cache: options.NoCache = False,
+    toolchain: options.Toolchain = None,
+    scheduler: options.Scheduler = None,
     timeout: options.Timeout = None,
 ) -> None:
     """Compare the corpus, or the cases that match, and write DIR/records.jsonl."""
@@ -52,8 +54,9 @@ def run(
         keep_io=keep_io,
         disable_pass=disable_pass or (),
         timeout=timeout,
+        toolchain=toolchain,
     )
-    with Runner.local(output.start_log(out), jobs, not no_cache) as runner:
+    with Runner.start(output.start_log(out), jobs, not no_cache, scheduler) as runner:
         records = collect(output.run_corpus(runner, pairs, settings, out), names)
     if records:
         show_run(Console(), records)

@@ -24,6 +24,7 @@ def fuzz(
     target: options.Target = DEFAULT_TARGET,
     jobs: options.Jobs = None,
     no_cache: options.NoCache = False,
+    scheduler: options.Scheduler = None,
     timeout: Annotated[
         float, Option(metavar="SECONDS", help="The limit for one leg.", rich_help_panel="Running")
     ] = 120,
@@ -42,7 +43,7 @@ def fuzz(
     plan = Plan(seed, examples, minutes, start, shard, reduce_seconds, resume, timeout)
     settings = Settings.of(target=target, timeout=timeout)
     total = len(plan.indices()) if examples else None
-    with Runner.local(output.start_log(out), jobs, not no_cache) as runner, _progress(total) as tell:
+    with Runner.start(output.start_log(out), jobs, not no_cache, scheduler) as runner, _progress(total) as tell:
         result = campaign.run(runner, settings, plan, out, tell)
     print(*summary(result), sep="\n")
     print(printable(f"Wrote {out / output.RECORDS} and {out / 'findings'}"))

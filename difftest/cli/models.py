@@ -25,6 +25,8 @@ def compare(
     disable_pass: options.DisablePass = None,
     jobs: options.Jobs = None,
     no_cache: options.NoCache = False,
+    toolchain: options.Toolchain = None,
+    scheduler: options.Scheduler = None,
     timeout: options.Timeout = None,
 ) -> None:
     """Compare your models with their TFLite twins, and write DIR/NAME/ for each."""
@@ -46,6 +48,8 @@ def compile_only(
     disable_pass: options.DisablePass = None,
     jobs: options.Jobs = None,
     no_cache: options.NoCache = False,
+    toolchain: options.Toolchain = None,
+    scheduler: options.Scheduler = None,
     timeout: options.Timeout = None,
 ) -> None:
     """Tune and check your models with no TFLite leg, and write DIR/NAME/ for each."""
@@ -53,7 +57,13 @@ def compile_only(
 
 
 def _run(
-    models: list[str], out: Path, jobs: int | None, no_cache: bool, disable_pass: list[str] | None, **choices: Any
+    models: list[str],
+    out: Path,
+    jobs: int | None,
+    no_cache: bool,
+    scheduler: str | None,
+    disable_pass: list[str] | None,
+    **choices: Any,
 ) -> None:
     from rich.console import Console
 
@@ -70,7 +80,7 @@ def _run(
     sources = parse_models(models)
     if settings.tflite and len(sources) > 1:
         raise InputError("--tflite is the reference for one model; compare the others apart")
-    with Runner.local(output.start_log(out), jobs, not no_cache) as runner:
+    with Runner.start(output.start_log(out), jobs, not no_cache, scheduler) as runner:
         records = collect(output.run_models(runner, sources, settings, out), [source.name for source in sources])
     for record in records:
         show_model(Console(), record)

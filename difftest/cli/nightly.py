@@ -29,6 +29,8 @@ def nightly(
     disable_pass: options.DisablePass = None,
     jobs: options.Jobs = None,
     no_cache: options.NoCache = False,
+    toolchain: options.Toolchain = None,
+    scheduler: options.Scheduler = None,
     timeout: options.Timeout = None,
 ) -> None:
     """Run the corpus and the fuzzer, compare with the baseline, and write DIR/index.html."""
@@ -39,13 +41,13 @@ def nightly(
     from difftest.nightly import night
     from difftest.nightly.baseline import read
 
-    settings = Settings.of(target=target, disable_pass=disable_pass or (), timeout=timeout)
+    settings = Settings.of(target=target, disable_pass=disable_pass or (), timeout=timeout, toolchain=toolchain)
     planned, expected = night.plan(patterns or (), shard, settings, fuzz_minutes, seed), read(baseline)
     if history and history.is_file():
         raise InputError(f"--history takes a folder, and {history} is a file")
     log = start_log(out)
     with night.only_writer(out):
-        with Runner.local(log, jobs, not no_cache) as runner:
+        with Runner.start(log, jobs, not no_cache, scheduler) as runner:
             manifest, done = night.begin(planned, out, seed is not None)
             if manifest is not planned:
                 print(f"Resuming: {len(done)} of {len(manifest.cases)} cases are done.", file=sys.stderr)

@@ -33,3 +33,7 @@ DisablePass = Annotated[list[str] | None, _in("Search", "--disable-pass", "NAME"
 Jobs = Annotated[int | None, _in("Running", "--jobs", "N", "Compiles at once. By default, one a core.")]
 NoCache = Annotated[bool, _in("Running", "--no-cache", None, "Neither read nor write the cache.")]
 Timeout = Annotated[float | None, _in("Running", "--timeout", "SECONDS", "The limit for one leg. By default, 1800.")]
+Toolchain = Annotated[
+    str | None, _in("Running", "--toolchain", "PYTHON", "Compile stock and tflite in this interpreter's environment.")
+]
+Scheduler = Annotated[str | None, _in("Running", "--scheduler", "ADDRESS", "Run the jobs on this Dask cluster.")]

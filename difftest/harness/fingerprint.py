@@ -19,6 +19,7 @@ _STAGES = {
     "load": (("intake.load",), _TORCH),
     "tflite": (("legs.tflite", "legs.twin_graph"), (*_TORCH, "tensorflow-cpu", "keras", "ethos-u-vela")),
     "stock": (("legs.stock",), _EXECUTORCH),
+    "stock elsewhere": (("legs.stock_elsewhere",), _EXECUTORCH),
     "tuned": (("legs.tuned", "passes", "tune", "quantise"), _EXECUTORCH),
 }
 _IMPORT = re.compile(r"^\s*(?:from difftest\.?([\w.]*) import (\([^)]*\)|.*)|import difftest\.([\w.]+))", re.MULTILINE)
@@ -46,6 +47,11 @@ def of_generators() -> str:
     """The list of cases is left out: each case's own description is in its key."""
     folder = Path(str(resources.files("difftest.models")))
     return _digest({file for file in folder.rglob("*.py") if file.name != "corpus.py"}, folder)
+
+
+def of_everything() -> str:
+    """Equal in two environments only if they give the same results."""
+    return key([of_stage(stage) for stage in _STAGES], of_generators())
 
 
 def _reached(modules: tuple[str, ...], package: Path) -> set[Path]:

@@ -1,6 +1,7 @@
 """Putting a case's legs together as its record."""
 
 import shlex
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
 from difftest import verdict
@@ -29,7 +30,12 @@ def assemble(case: Case, legs: dict[str, Timed]) -> Outcome:
     results = {name: timed.result for name, timed in legs.items()}
     tflite, notes = results.get("tflite"), []
     bounds = verdict.bounds(tflite, settings.sram_budget, settings.flash_budget)
-    if rank(results["stock"], bounds) < rank(results["tuned"], bounds) and not results["stock"].leg["wrong"]:
+    elsewhere = {name: there.versions_of(name) for name in results if (there := settings.toolchain_of(name))}
+    for name, versions in elsewhere.items():
+        results[name] = replace(results[name], leg={**results[name].leg, "versions": versions})
+    if elsewhere:
+        notes.append(_where(elsewhere, results))
+    elif rank(results["stock"], bounds) < rank(results["tuned"], bounds) and not results["stock"].leg["wrong"]:
         notes.append(_why_stock(results["tuned"]))
         results["tuned"] = replace(results["stock"], leg={**results["stock"].leg, "passes": []})
     tuned = results["tuned"]
@@ -49,7 +55,7 @@ def assemble(case: Case, legs: dict[str, Timed]) -> Outcome:
             "system_config": target.system_config,
             "memory_mode": target.memory_mode,
         },
-        "versions": fingerprint.versions(),
+        "versions": _versions(elsewhere),
         "axes": judgement.axes,
         "budgets": verdict.budgets(tuned.leg, settings.sram_budget, settings.flash_budget),
         "legs": {name: result.leg for name, result in results.items()},
@@ -65,6 +71,22 @@ def assemble(case: Case, legs: dict[str, Timed]) -> Outcome:
     }
     files = (tflite.files if tflite else {}) | tuned.files
     return Outcome(record, files, {name: timed.result for name, timed in legs.items()}, case)
+
+
+def _versions(elsewhere: dict[str, dict[str, str]]) -> dict[str, str]:
+    """This environment's, and under names such as "torch (stock)" those of a leg that had others."""
+    ours = fingerprint.versions()
+    return ours | {
+        f"{name} ({leg})": version
+        for leg, versions in elsewhere.items()
+        for name, version in versions.items()
+        if version != ours.get(name)
+    }
+
+
+def _where(elsewhere: Collection[str], legs: Collection[str]) -> str:
+    kept = " It has no TensorFlow, so tflite ran in this one." if "tflite" in legs and "tflite" not in elsewhere else ""
+    return f"The other toolchain compiled {' and '.join(elsewhere)}.{kept}"
 
 
 def _why_stock(tuned: LegResult) -> str:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Self
 
@@ -11,6 +12,7 @@ import psutil
 
 from difftest.cache import Cache, default_folder
 from difftest.errors import InputError
+from difftest.harness import fingerprint
 from difftest.harness.case import Case
 from difftest.harness.outcome import Outcome, assemble
 from difftest.harness.settings import Settings
@@ -37,10 +39,23 @@ class Runner:
 
     @classmethod
     def local(cls, log: Path, jobs: int | None = None, cache: bool = True) -> Self:
+        return cls.start(log, jobs, cache, None)
+
+    @classmethod
+    def start(cls, log: Path, jobs: int | None, cache: bool, scheduler: str | None) -> Self:
+        """On the Dask cluster of `scheduler`, or else on this machine."""
         if jobs is not None and jobs < 1:
             raise InputError("--jobs must be at least 1")
-        jobs = jobs or default_jobs()
-        return cls(LocalWorkers(jobs, log), Cache(default_folder() if cache else None), jobs)
+        store = Cache(default_folder() if cache else None)
+        if scheduler is None:
+            jobs = jobs or default_jobs()
+            return cls(LocalWorkers(jobs, log), store, jobs)
+        if find_spec("distributed") is None:
+            raise InputError("--scheduler needs Dask: install ethos-difftest with its `dask` extra")
+        from difftest.workers.cluster import ClusterWorkers
+
+        cluster = ClusterWorkers(scheduler, log, fingerprint.of_everything)
+        return cls(cluster, store, jobs or cluster.threads)
 
     def __enter__(self) -> Self:
         return self

@@ -10,6 +10,7 @@ from difftest.errors import InputError
 from difftest.intake.sources import Data, existing
 from difftest.target import DEFAULT_TARGET, Target
 from difftest.tune.goals import Options
+from difftest.workers.toolchain import Toolchain
 
 DEFAULT_TIMEOUT = 1800.0
 _UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
@@ -28,6 +29,11 @@ class Settings:
     flash_budget: int | None = None
     timeout: float = DEFAULT_TIMEOUT
     flags: tuple[str, ...] = ()
+    toolchain: Toolchain | None = None
+
+    def toolchain_of(self, leg: str) -> Toolchain | None:
+        """None where the leg runs in this environment."""
+        return self.toolchain if self.toolchain and leg in self.toolchain.legs else None
 
     @classmethod
     def of(
@@ -46,6 +52,7 @@ class Settings:
         labels: Path | str | None = None,
         disable_pass: Sequence[str] = (),
         timeout: float | None = None,
+        toolchain: Path | str | None = None,
     ) -> Self:
         """From the options as a user gives them."""
         sram, flash = _bytes(sram_budget, "--sram-budget"), _bytes(flash_budget, "--flash-budget")
@@ -67,6 +74,7 @@ class Settings:
             "--tflite": tflite,
             "--calibration": calibration,
             "--labels": labels,
+            "--toolchain": toolchain,
         }
         flags = [word for flag, value in given.items() if value is not None for word in (flag, str(value))]
         flags += ["--keep-io"] * keep_io + [word for name in disabled for word in ("--disable-pass", name)]
@@ -83,6 +91,7 @@ class Settings:
             flash,
             timeout or DEFAULT_TIMEOUT,
             tuple(flags),
+            None if toolchain is None else Toolchain.at(toolchain),
         )
 
 

@@ -63,6 +63,10 @@ def call(function: str, handle: Handle, *arguments: Any) -> Any:
     return run(_held[handle.digest], *arguments)
 
 
+def program_of(source: Source) -> ExportedProgram:
+    return _model(source).program
+
+
 def _model(source: Source) -> Model:
     stage.enter("export")
     if isinstance(source, Pair):

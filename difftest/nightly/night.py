@@ -41,7 +41,7 @@ def plan(patterns: Sequence[str], shard: str | None, settings: Settings, minutes
         disabled=list(settings.options.disabled),
         patterns=sorted(patterns),
         shard=[first + 1, step] if step > 1 else None,
-        code=key(stages, fingerprint.of_generators(), settings.target.name),
+        code=key(stages, fingerprint.of_generators(), settings.target.name, settings.toolchain),
         commit=_commit(),
         seed=int(f"{now:%Y%m%d}") if seed is None else seed,
         fuzz_minutes=minutes,

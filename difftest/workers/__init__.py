@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
+from difftest.workers.toolchain import Toolchain
+
 Kind = Literal["torch", "tensorflow"]
 
 
@@ -15,6 +17,7 @@ class Job:
     arguments: tuple[Any, ...] = ()
     imports: tuple[str, ...] = ()
     title: str = ""  # for the log
+    toolchain: Toolchain | None = None  # where it runs, if not in this environment
 
     @property
     def modules(self) -> tuple[str, ...]:

@@ -13,6 +13,7 @@ import tempfile
 import threading
 import time
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 
 from difftest import stage
@@ -30,7 +31,7 @@ _ENVIRONMENT = {
 }
 
 
-def start(log: Path, scratch: Path) -> None:
+def start(log: Path, scratch: Path, wait_for_parent: Callable[[], object] | None = None) -> None:
     """Temporary files go under `scratch`, which the parent removes even if this process is killed."""
     os.setpgid(0, 0)  # so that whatever a job starts can be ended with it
     os.environ.update(_ENVIRONMENT)
@@ -43,13 +44,17 @@ def start(log: Path, scratch: Path) -> None:
     faulthandler.enable(2)
     # A Python handler would have to wait for native code to return.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    threading.Thread(target=_end_after, args=(wait_for_parent or _join_parent,), daemon=True).start()
 
 
-def _end_with_parent() -> None:
+def _join_parent() -> None:
     parent = multiprocessing.parent_process()
     assert parent is not None
     parent.join()
+
+
+def _end_after(wait: Callable[[], object]) -> None:
+    wait()
     os.killpg(0, signal.SIGKILL)
 
 

@@ -9,21 +9,19 @@ import tempfile
 import threading
 import time
 import types
+from collections import defaultdict
 from concurrent.futures import CancelledError, Future
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 from typing import Any
 
-import psutil
 from pebble import ProcessExpired, ProcessPool
 
 from difftest.errors import InputError
-from difftest.workers import Done, Failure, Job, Kind, child
+from difftest.workers import Done, Failure, Job, Kind, child, health
+from difftest.workers.foreign import ForeignWorker
+from difftest.workers.toolchain import Toolchain
 
-JOBS_PER_WORKER = 200  # ExecuTorch leaks with every compile.
-WORKER_BYTES = 3 << 30
-IMPORT_SECONDS = 900
-_OWN_FAULTS = {signal.SIGABRT, signal.SIGSEGV, signal.SIGFPE, signal.SIGILL}
 _STARTING = threading.Lock()
 
 
@@ -66,7 +64,7 @@ class _Worker:
 
     def prepare(self, job: Job) -> Future[None]:
         if job.modules not in self._imports:
-            self._imports[job.modules] = self._pool.schedule(child.load, (job.modules,), timeout=IMPORT_SECONDS)
+            self._imports[job.modules] = self._pool.schedule(child.load, (job.modules,), timeout=health.IMPORT_SECONDS)
         return self._imports[job.modules]
 
     def run(self, job: Job, timeout: float) -> Done | Failure | InputError:
@@ -80,9 +78,8 @@ class _Worker:
         except TimeoutError:
             return self._lost("timeout", f"no result after {timeout:g} s", started)
         except ProcessExpired as error:
-            code = error.exitcode
-            cause = f"signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exit status {code}"
-            return self._lost("crash", f"the process ended with {cause}", started, -code in _OWN_FAULTS)
+            message, own_fault = health.ending(error.exitcode)
+            return self._lost("crash", message, started, own_fault)
         except (BrokenProcessPool, RuntimeError) as error:
             return self._lost("crash", f"the process was lost: {error}", started)
 
@@ -100,18 +97,15 @@ class _Worker:
     def _lost(self, symptom: Any, message: str, started: float, repeatable: bool = False) -> Failure:
         if self._stopped:
             raise CancelledError
-        self._jobs = JOBS_PER_WORKER
+        self._jobs = health.JOBS_PER_WORKER
         stage = self._stage_file.read_text(encoding="utf-8")
         return Failure(symptom, stage, message, time.perf_counter() - started, repeatable and stage != "import")
 
     @property
     def is_fit(self) -> bool:
-        if self._jobs >= JOBS_PER_WORKER or len(self._context.processes) != 1:
+        if self._jobs >= health.JOBS_PER_WORKER or len(self._context.processes) != 1:
             return False
-        try:
-            return 0 < psutil.Process(self._context.processes[0].pid).memory_info().rss < WORKER_BYTES
-        except psutil.Error:
-            return False
+        return health.is_lean(self._context.processes[0].pid)
 
     def stop(self) -> None:
         with self._stopping:
@@ -128,6 +122,14 @@ class _Worker:
             self._scratch.cleanup()
 
 
+_Pool = tuple[Kind, Toolchain | None]
+_AnyWorker = _Worker | ForeignWorker
+
+
+def _pool_of(job: Job) -> _Pool:
+    return job.kind, job.toolchain
+
+
 class LocalWorkers:
     """At most `jobs` jobs run at once. No process starts until one is needed; all that they print goes to `log`."""
 
@@ -137,8 +139,8 @@ class LocalWorkers:
         # The TFLite flow is a small share of the work, so fewer processes pay for importing TensorFlow.
         self._of_kind = {"torch": threading.Semaphore(jobs), "tensorflow": threading.Semaphore((jobs + 2) // 3)}
         self._lock = threading.Lock()
-        self._idle: dict[Kind, list[_Worker]] = {"torch": [], "tensorflow": []}
-        self._all: dict[_Worker, Kind] = {}
+        self._idle: dict[_Pool, list[_AnyWorker]] = defaultdict(list)
+        self._all: dict[_AnyWorker, _Pool] = {}
         self._closed = False
 
     def run(self, job: Job, timeout: float) -> Done | Failure:
@@ -148,15 +150,15 @@ class LocalWorkers:
                 result = worker.run(job, timeout)
             finally:
                 with self._lock:
-                    self._idle[job.kind].append(worker)
+                    self._idle[_pool_of(job)].append(worker)
         if isinstance(result, InputError):
             raise result
         return result
 
     def warm(self, job: Job) -> None:
         with self._lock:
-            if job.kind not in self._all.values():
-                self._idle[job.kind].append(self._start(job))
+            if _pool_of(job) not in self._all.values():
+                self._idle[_pool_of(job)].append(self._start(job))
 
     def close(self) -> None:
         with self._lock:
@@ -164,20 +166,20 @@ class LocalWorkers:
         for worker in list(self._all):
             worker.stop()
 
-    def _take(self, job: Job) -> _Worker:
+    def _take(self, job: Job) -> _AnyWorker:
         with self._lock:
-            while self._idle[job.kind] and not self._closed:
-                worker = self._idle[job.kind].pop()
+            while self._idle[_pool_of(job)] and not self._closed:
+                worker = self._idle[_pool_of(job)].pop()
                 if worker.is_fit:
                     return worker
                 worker.stop()
                 del self._all[worker]
             return self._start(job)
 
-    def _start(self, job: Job) -> _Worker:
+    def _start(self, job: Job) -> _AnyWorker:
         if self._closed:
             raise CancelledError
-        worker = _Worker(self._log)
-        self._all[worker] = job.kind
+        worker = _Worker(self._log) if job.toolchain is None else ForeignWorker(job.toolchain, self._log)
+        self._all[worker] = _pool_of(job)
         worker.prepare(job)
         return worker

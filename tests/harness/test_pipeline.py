@@ -5,6 +5,7 @@ import json
 import shutil
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from rich.console import Console
 
@@ -18,6 +19,7 @@ from difftest.intake.sources import Facts, Handle, Loaded, Saved
 from difftest.models import CORPUS
 from difftest.record_files import as_line, read_records
 from difftest.report import terminal
+from difftest.samples import Batch, Samples
 from difftest.verdict import is_well
 from difftest.workers import Done, Failure
 
@@ -29,7 +31,8 @@ class Bench:
     def __init__(self, folder, leg):
         self.folder, self.ran = folder, []
         counts = {"calibration": 2, "search": 1, "evaluation": 1, "synthetic": True}
-        loaded = Loaded(Handle("program", PAIR), None, Facts("digest", ["conv2d"], counts, None, []))
+        batch = Batch([np.zeros((2, 1))], [np.zeros((2, 1))])
+        loaded = Loaded(Handle("program", PAIR), Samples(batch, batch, batch), Facts("digest", ["conv2d"], counts, None, []))
         self.results = {"load": loaded, "lift": "graph", "tflite": leg(), "stock": leg(cycles=30_000), "tuned": leg()}
 
     def run(self, job, timeout):

@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from difftest.errors import InputError
-from difftest.workers import Job, local
+from difftest.workers import Job, health, local
 
 IN_VELA = "import os, time; from difftest import stage; stage.enter('vela'); "
 
@@ -43,7 +43,7 @@ def test_a_failure_is_a_result_with_its_stage_and_the_next_job_runs(workers, end
 
 
 def test_workers_stay_warm_and_apart_until_recycled(workers, monkeypatch):
-    monkeypatch.setattr(local, "JOBS_PER_WORKER", 2)
+    monkeypatch.setattr(health, "JOBS_PER_WORKER", 2)
     first = pid(workers)
     assert pid(workers) == first != pid(workers, "tensorflow")
     assert pid(workers) != first

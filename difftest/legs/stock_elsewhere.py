@@ -1,0 +1,55 @@
+"""The `stock` leg in two halves: another toolchain compiles, and this one executes and scores as it does any leg."""
+
+import numpy as np
+from torch.export import ExportedProgram
+
+from difftest import stage
+from difftest.errors import InputError
+from difftest.flows import executorch, recipe
+from difftest.flows.executorch import Lowered
+from difftest.flows.internals.plain import no_shortcuts
+from difftest.intake.load import program_of
+from difftest.intake.sources import Source
+from difftest.legs.result import LegResult, describe, failed
+from difftest.samples import Samples
+from difftest.score import score
+from difftest.target import Target
+
+_SAME_MODEL_DB = 60.0
+Compiled = tuple[Lowered, list[np.ndarray]]  # with the fake-quantised graph's outputs on the held-out samples
+
+
+def compile_there(sources: list[Source], samples: Samples, target: Target) -> Compiled | LegResult:
+    """`sources` are ways to get the one model. A result is a failure."""
+    try:
+        program = _first_that_loads(sources)
+        check = samples.calibration.first(2)
+        outputs = score(check.outputs, recipe.run(program.module(check_guards=False), check)).outputs
+        if any(output.sqnr_db < _SAME_MODEL_DB and not output.is_integer for output in outputs):
+            return failed("export", "the float model computes something else in this toolchain; fix its weights")
+        with no_shortcuts():
+            quantised = recipe.quantise(program.module(check_guards=False), samples.calibration, target)
+            lowered = executorch.lower(recipe.export(quantised, samples.calibration), target)
+        return lowered, recipe.run(quantised, samples.evaluation)
+    except (Exception, SystemExit) as error:
+        return failed(stage.current(), str(error) if isinstance(error, InputError) else describe(error))
+
+
+def measure_here(compiled: Compiled, samples: Samples, target: Target) -> LegResult:
+    from difftest.legs.pte import measure  # The other toolchain may lack what executes a program.
+
+    lowered, fake_quantised = compiled
+    stage.enter("execute")
+    try:
+        return measure(lowered, lambda _: fake_quantised, samples, target)
+    except (Exception, SystemExit) as error:
+        return failed(stage.current(), describe(error))
+
+
+def _first_that_loads(sources: list[Source]) -> ExportedProgram:
+    for source in sources[:-1]:
+        try:
+            return program_of(source)
+        except InputError as error:
+            print(error)
+    return program_of(sources[-1])
