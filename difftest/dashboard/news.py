@@ -24,10 +24,11 @@ class Section(NamedTuple):
 
 
 def headline(review: Review) -> str:
-    counts = {"regression": review.regressions, "new gap": review.new_gaps, "fuzzing fault": review.faults}
+    counts = {"regression": len(review.regressions), "new gap": len(review.new_gaps)}
+    counts["fuzzing fault"] = len(review.faults)
     if review.passed:
         return "No regressions and no new gaps" if review.baseline else "No new gaps"
-    return ", ".join(counted(len(found), name) for name, found in counts.items() if found)
+    return ", ".join(counted(count, name) for name, count in counts.items() if count)
 
 
 def scope(review: Review) -> str:
