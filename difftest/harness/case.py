@@ -19,7 +19,7 @@ from difftest.samples import Batch
 from difftest.workers import Done, Failure, Job, Kind, Workers
 
 _TFLITE = "difftest.legs.tflite:run"
-_ELSEWHERE = "difftest.legs.stock_elsewhere"
+_STOCK_ELSEWHERE = "difftest.legs.stock_elsewhere:compile_there"
 # About what a second process takes to import ExecuTorch. A stock compile that ends sooner is waited for.
 _STOCK_HEAD_START_SECONDS = 15
 # Such an error says more about the machine than about the model.
@@ -174,9 +174,9 @@ class Case:
             return loaded, None
         # An older PyTorch may not read the saved program, and then the factory is called there.
         sources = [loaded.handle.source, *([self.source] if isinstance(self.source, Factory) else [])]
-        first = self._job("stock", "torch", f"{_ELSEWHERE}:compile_there", sources, loaded.samples, target)
+        first = self._job("stock", "torch", _STOCK_ELSEWHERE, sources, loaded.samples, target)
         return replace(first, toolchain=self.settings.toolchain), lambda compiled: self._job(
-            "score stock", "torch", f"{_ELSEWHERE}:measure_here", compiled, loaded.samples, target
+            "score stock", "torch", "difftest.legs.stock:score_compiled", compiled, loaded.samples, target
         )
 
     def _tflite_job(self, *arguments: Any) -> Job:

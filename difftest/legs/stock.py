@@ -1,5 +1,6 @@
 """The `stock` leg: the model as written, through ExecuTorch's documented recipe."""
 
+import numpy as np
 from torch.export import ExportedProgram
 
 from difftest import stage
@@ -16,5 +17,17 @@ def run(program: ExportedProgram, samples: Samples, target: Target) -> LegResult
         quantised = recipe.quantise(program.module(check_guards=False), samples.calibration, target)
         lowered = executorch.lower(recipe.export(quantised, samples.calibration), target)
         return measure(lowered, lambda batch: recipe.run(quantised, batch), samples, target)
+    except (Exception, SystemExit) as error:
+        return failed(stage.current(), describe(error))
+
+
+def score_compiled(
+    compiled: tuple[executorch.Lowered, list[np.ndarray]], samples: Samples, target: Target
+) -> LegResult:
+    """From what another toolchain made: its program, and its fake-quantised outputs on the held-out samples."""
+    lowered, fake_quantised = compiled
+    stage.enter("execute")
+    try:
+        return measure(lowered, lambda _: fake_quantised, samples, target)
     except (Exception, SystemExit) as error:
         return failed(stage.current(), describe(error))

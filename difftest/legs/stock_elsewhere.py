@@ -1,12 +1,18 @@
-"""The `stock` leg in two halves: another toolchain compiles, and this one executes and scores as it does any leg."""
+"""The half of the `stock` leg that runs in another toolchain. It only compiles, so all legs share one simulator."""
+
+import contextlib
 
 import numpy as np
 from torch.export import ExportedProgram
 
+with contextlib.suppress(ImportError):
+    # ExecuTorch 1.1 finds the library of its quantised kernels only once this one is loaded.
+    import executorch.extension.pybindings.portable_lib  # noqa: F401
+
 from difftest import stage
 from difftest.errors import InputError
-from difftest.flows import executorch, recipe
-from difftest.flows.executorch import Lowered
+from difftest.flows import recipe
+from difftest.flows.executorch import Lowered, lower
 from difftest.flows.internals.plain import no_shortcuts
 from difftest.intake.load import program_of
 from difftest.intake.sources import Source
@@ -29,21 +35,10 @@ def compile_there(sources: list[Source], samples: Samples, target: Target) -> Co
             return failed("export", "the float model computes something else in this toolchain; fix its weights")
         with no_shortcuts():
             quantised = recipe.quantise(program.module(check_guards=False), samples.calibration, target)
-            lowered = executorch.lower(recipe.export(quantised, samples.calibration), target)
+            lowered = lower(recipe.export(quantised, samples.calibration), target)
         return lowered, recipe.run(quantised, samples.evaluation)
     except (Exception, SystemExit) as error:
         return failed(stage.current(), str(error) if isinstance(error, InputError) else describe(error))
-
-
-def measure_here(compiled: Compiled, samples: Samples, target: Target) -> LegResult:
-    from difftest.legs.pte import measure  # The other toolchain may lack what executes a program.
-
-    lowered, fake_quantised = compiled
-    stage.enter("execute")
-    try:
-        return measure(lowered, lambda _: fake_quantised, samples, target)
-    except (Exception, SystemExit) as error:
-        return failed(stage.current(), describe(error))
 
 
 def _first_that_loads(sources: list[Source]) -> ExportedProgram:
