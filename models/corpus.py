@@ -229,6 +229,17 @@ FAMILIES = {
         case("matmul_into_pad", "formulas.matmul_then_pad", (1, 2, 3, 4), (1, 2, 4, 3)),
         case("matmul_into_cat", "formulas.matmul_then_cat", (1, 2, 3, 4), (1, 2, 4, 3), (1, 2, 3, 1)),
     ],
+    "found by fuzzing": [
+        case("batch_conv_unread_edge", "blocks.conv", (3, 8, 9, 9), out=8, stride=3, padding=1),
+        case("batch_pool_unread_edge", "nn.MaxPool2d", (3, 4, 24, 8), kernel_size=3, stride=3, padding=1),
+        case("crop_into_doubled_depthwise", "blocks.chain", SMALL, layers=[("ZeroPad2d", -2), ("Conv2d", 8, 16, 3, 1, 1, 1, 8)]),
+        case("slice_into_matmul", "formulas.halves_multiplied", (1, 4, 8, 8)),
+        case("nearest_4x_into_cat", "formulas.upsampled_then_cat", (1, 8, 4, 4), (1, 8, 4, 4), factor=4),
+        case("rank5_minus_scalar", "torch.sub", (1, 1, 5, 3, 8), (1, 1, 1, 1, 1)),
+        case("strided_slice_into_mul", "formulas.gated_every_fourth", (1, 16, 16, 8)),
+        case("cat_of_unlike_ranges", "formulas.beside_a_larger", SMALL, Noise(SMALL, 100)),
+        case("leaky_by_where", "formulas.leaky_by_where", SMALL),
+    ],
     # Each is named after its issue or pull request in pytorch/executorch. Number 17157 is `mobilenetv2`.
     "public report": [
         case("et17241_pool_norm", "blocks.chain", SMALL, layers=[("MaxPool2d", 2), ("BatchNorm2d", 8)]),

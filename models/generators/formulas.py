@@ -86,3 +86,26 @@ def matmul_then_pad(a: Tensor, b: Tensor) -> Tensor:
 
 def matmul_then_cat(a: Tensor, b: Tensor, column: Tensor) -> Tensor:
     return torch.cat([column, a @ b], -1)
+
+
+def halves_multiplied(x: Tensor) -> Tensor:
+    """Vela 5.2.0 ignores where in a larger tensor a product's operand lies."""
+    first, second = x.chunk(2, 1)
+    return first @ second
+
+
+def upsampled_then_cat(x: Tensor, y: Tensor, factor: int) -> Tensor:
+    return torch.cat([functional.interpolate(part, scale_factor=factor) for part in (x, y)], 1)
+
+
+def gated_every_fourth(x: Tensor) -> Tensor:
+    picked = x[..., ::4]
+    return picked * picked[:, :1]
+
+
+def beside_a_larger(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    return torch.cat([x, y], 1), x.tanh()
+
+
+def leaky_by_where(x: Tensor) -> Tensor:
+    return torch.where(x > 0, x, 0.1 * x)
