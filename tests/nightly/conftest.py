@@ -57,5 +57,5 @@ class Replay:
 @pytest.fixture
 def replay(monkeypatch):
     runner = Replay()
-    monkeypatch.setattr(Runner, "local", lambda *_: nullcontext(runner))
+    monkeypatch.setattr(Runner, "start", lambda *_: nullcontext(runner))
     return runner
