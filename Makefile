@@ -6,7 +6,7 @@ PYTHON ?= $(shell for python in python3 python3.12 python3.11; do \
 INSTALLED := .venv/.installed
 SHOWCASE := big_mean relu_into_cat deconv_k2s2 dscnn
 
-.PHONY: run test lint venv
+.PHONY: run test lint benchmark venv
 
 run: $(INSTALLED)
 	.venv/bin/difftest run $(SHOWCASE) --out out
@@ -18,6 +18,9 @@ lint: $(INSTALLED)
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
+
+benchmark: $(INSTALLED)
+	.venv/bin/python -m benchmarks $(ROWS)
 
 venv: $(INSTALLED)
 

@@ -1,6 +1,7 @@
 """The `stock` leg: the model as written, through ExecuTorch's documented recipe."""
 
-import numpy as np
+import pickle
+
 from torch.export import ExportedProgram
 
 from difftest import stage
@@ -21,11 +22,9 @@ def run(program: ExportedProgram, samples: Samples, target: Target) -> LegResult
         return failed(stage.current(), describe(error))
 
 
-def score_compiled(
-    compiled: tuple[executorch.Lowered, list[np.ndarray]], samples: Samples, target: Target
-) -> LegResult:
+def score_compiled(compiled: bytes, samples: Samples, target: Target) -> LegResult:
     """From what another toolchain made: its program, and its fake-quantised outputs on the held-out samples."""
-    lowered, fake_quantised = compiled
+    lowered, fake_quantised = pickle.loads(compiled)
     stage.enter("execute")
     try:
         return measure(lowered, lambda _: fake_quantised, samples, target)

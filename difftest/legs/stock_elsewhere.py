@@ -1,8 +1,8 @@
 """The half of the `stock` leg that runs in another toolchain. It only compiles, so all legs share one simulator."""
 
 import contextlib
+import pickle
 
-import numpy as np
 from torch.export import ExportedProgram
 
 with contextlib.suppress(ImportError):
@@ -12,7 +12,7 @@ with contextlib.suppress(ImportError):
 from difftest import stage
 from difftest.errors import InputError
 from difftest.flows import recipe
-from difftest.flows.executorch import Lowered, lower
+from difftest.flows.executorch import lower
 from difftest.flows.internals.plain import no_shortcuts
 from difftest.intake.load import program_of
 from difftest.intake.sources import Source
@@ -22,10 +22,9 @@ from difftest.score import score
 from difftest.target import Target
 
 _SAME_MODEL_DB = 60.0
-Compiled = tuple[Lowered, list[np.ndarray]]  # with the fake-quantised graph's outputs on the held-out samples
 
 
-def compile_there(sources: list[Source], samples: Samples, target: Target) -> Compiled | LegResult:
+def compile_there(sources: list[Source], samples: Samples, target: Target) -> bytes | LegResult:
     """`sources` are ways to get the one model. A result is a failure."""
     try:
         program = _first_that_loads(sources)
@@ -36,7 +35,8 @@ def compile_there(sources: list[Source], samples: Samples, target: Target) -> Co
         with no_shortcuts():
             quantised = recipe.quantise(program.module(check_guards=False), samples.calibration, target)
             lowered = lower(recipe.export(quantised, samples.calibration), target)
-        return lowered, recipe.run(quantised, samples.evaluation)
+        # Packed, since the command passes it on and would have to import torch to read it.
+        return pickle.dumps((lowered, recipe.run(quantised, samples.evaluation)))
     except (Exception, SystemExit) as error:
         return failed(stage.current(), str(error) if isinstance(error, InputError) else describe(error))
 

@@ -13,7 +13,7 @@ from concurrent.futures import CancelledError
 from pathlib import Path
 from typing import Any
 
-from distributed import Client, KilledWorker, WorkerPlugin, get_worker, wait
+from distributed import Client, KilledWorker, WorkerPlugin, get_worker
 
 from difftest.errors import InputError
 from difftest.workers import Done, Failure, Job
@@ -108,17 +108,15 @@ class ClusterWorkers:
             self._client.close()
 
     def _wait(self, future: Any) -> None:
-        staffed = time.monotonic()
-        while not future.done():
-            try:
-                wait([future], timeout=2)
-            except TimeoutError:
-                if self._closed.is_set():
-                    raise CancelledError from None
-                if self._client.nthreads():
-                    staffed = time.monotonic()
-                elif time.monotonic() - staffed > EMPTY_SECONDS:
-                    raise TimeoutError(f"it has had no worker for {EMPTY_SECONDS} s") from None
+        finished, staffed = threading.Event(), time.monotonic()
+        future.add_done_callback(lambda _: finished.set())
+        while not finished.wait(1):
+            if self._closed.is_set():
+                raise CancelledError
+            if self._client.nthreads():
+                staffed = time.monotonic()
+            elif time.monotonic() - staffed > EMPTY_SECONDS:
+                raise TimeoutError(f"it has had no worker for {EMPTY_SECONDS} s")
 
     def _unusable(self, error: Exception) -> InputError:
         return InputError(f"the Dask cluster at {self._address} cannot run jobs: {_one_line(error)}")

@@ -3,23 +3,26 @@
 import importlib.util
 import os
 import sys
+from importlib.machinery import ModuleSpec
 from multiprocessing.connection import Connection
 from pathlib import Path
 
 
-def _mount(name: str, folder: Path) -> None:
-    """Import one package by its place. Putting its parent on sys.path would bring its neighbours too."""
-    spec = importlib.util.spec_from_file_location(name, folder / "__init__.py")
-    assert spec is not None
-    assert spec.loader is not None
-    sys.modules[name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(sys.modules[name])
+class _Mounted:
+    """Finds our packages by their places. Putting their parent on sys.path would bring their neighbours too."""
+
+    def __init__(self, folders: dict[str, str]) -> None:
+        self._folders = folders
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name not in self._folders:
+            return None
+        return importlib.util.spec_from_file_location(name, Path(self._folders[name], "__init__.py"))
 
 
 def serve(connection: Connection) -> None:
     packages, log, scratch = connection.recv()
-    for name, folder in packages.items():
-        _mount(name, Path(folder))
+    sys.meta_path.insert(0, _Mounted(packages))
     from difftest.workers import child
 
     # Nothing is written to this pipe, so the read returns when the parent is gone.

@@ -4,7 +4,7 @@ import signal
 
 import psutil
 
-JOBS_PER_WORKER = 200  # ExecuTorch leaks with every compile.
+JOBS_PER_WORKER = 800  # ExecuTorch leaks with every compile.
 WORKER_BYTES = 3 << 30
 IMPORT_SECONDS = 900
 _OWN_FAULTS = {signal.SIGABRT, signal.SIGSEGV, signal.SIGFPE, signal.SIGILL}

@@ -1,0 +1,27 @@
+"""What the benchmark runs in a torch worker."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from difftest.flows import executorch, recipe
+from difftest.intake import load
+from difftest.intake.sources import Data, Loaded
+from difftest.models import CORPUS
+from difftest.target import Target
+
+
+def save(case: str, model: Path, samples: Path) -> Loaded:
+    """Write a corpus case and its calibration samples as files that need nothing of difftest."""
+    loaded = load.load(CORPUS[case], Data())
+    torch.export.save(load.program_of(CORPUS[case]), model)
+    np.save(samples, loaded.samples.calibration.inputs[0])
+    return loaded
+
+
+def stock_compile(program: torch.export.ExportedProgram, loaded: Loaded) -> bytes:
+    """The stock leg up to its .pte."""
+    target, calibration = Target.named(), loaded.samples.calibration
+    quantised = recipe.quantise(program.module(check_guards=False), calibration, target)
+    return executorch.lower(recipe.export(quantised, calibration), target).pte
