@@ -9,10 +9,10 @@ from difftest.harness import fingerprint
 from difftest.harness.case import Case, Timed
 from difftest.harness.settings import Settings
 from difftest.intake.sources import Source
+from difftest.legs.ranking import rank
 from difftest.legs.result import LegResult
 from difftest.models import Pair
 from difftest.record import SCHEMA, Record
-from difftest.tune.goals import rank
 
 
 @dataclass(frozen=True)

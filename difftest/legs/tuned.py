@@ -14,13 +14,14 @@ from difftest.graph.ir import Graph
 from difftest.graph.to_fx import float_module
 from difftest.legs import stock
 from difftest.legs.pte import measure
+from difftest.legs.ranking import rank
 from difftest.legs.result import LegResult, describe, failed
 from difftest.quantise import emit
 from difftest.record import Io, Leg
 from difftest.samples import Batch, Samples, transposed
 from difftest.target import Target
 from difftest.tune import accuracy
-from difftest.tune.goals import Bounds, Options, rank
+from difftest.tune.goals import Bounds, Options
 from difftest.tune.plans import Plan, Planner
 
 _MOST_COMPILES = 3

@@ -1,9 +1,7 @@
-"""What the search is asked for, and how it ranks what it finds. Plain data, so any process can use it."""
+"""What the search is asked for. Plain data, so any process can use it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-
-from difftest.legs.result import LegResult
 
 
 @dataclass(frozen=True)
@@ -32,13 +30,3 @@ class Bounds:
         short = max([0.0, *(bound - figure for bound, figure in zip(self.sqnr_db or (), each_db, strict=False))])
         parity = [short, over(sram_bytes, self.sram_bytes), over(cycles, self.cycles)]
         return budget, sum(amount > 0 for amount in parity), round(short, 1), round(parity[1], 2)
-
-
-def rank(result: LegResult, bounds: Bounds) -> tuple[float, ...]:
-    """Lower is better: a right answer, then fewer CPU operators, then the bounds, then fewer cycles."""
-    leg = result.leg
-    if leg["error"] or leg["wrong"] or result.search_score is None:
-        return (2.0 if leg["error"] else 1.0,)
-    cycles = leg["cycles"] or 0
-    excess = bounds.excess(result.search_score.each_db, cycles, leg["sram_bytes"] or 0, leg["flash_bytes"] or 0)
-    return 0.0, len(leg["cpu_ops"]), leg["partitions"] or 0, *excess, cycles
