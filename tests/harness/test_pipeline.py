@@ -32,7 +32,9 @@ class Bench:
         self.folder, self.ran = folder, []
         counts = {"calibration": 2, "search": 1, "evaluation": 1, "synthetic": True}
         batch = Batch([np.zeros((2, 1))], [np.zeros((2, 1))])
-        loaded = Loaded(Handle("program", PAIR), Samples(batch, batch, batch), Facts("digest", ["conv2d"], counts, None, []))
+        loaded = Loaded(
+            Handle("program", PAIR), Samples(batch, batch, batch), Facts("digest", ["conv2d"], counts, None, [])
+        )
         self.results = {"load": loaded, "lift": "graph", "tflite": leg(), "stock": leg(cycles=30_000), "tuned": leg()}
 
     def run(self, job, timeout):
