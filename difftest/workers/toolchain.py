@@ -31,7 +31,7 @@ class Toolchain:
         if found is None:
             raise InputError(f"--toolchain takes a Python interpreter, such as VENV/bin/python, and {name} is not one")
         python = Path(found).absolute()
-        command = [python, "-I", Path(__file__).with_name("probe.py")]
+        command: list[Path | str] = [python, "-I", Path(__file__).with_name("probe.py")]
         try:
             run = subprocess.run(
                 command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_PROBE_SECONDS, check=True

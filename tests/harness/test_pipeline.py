@@ -78,6 +78,14 @@ def test_each_stage_is_cached_on_its_own_inputs(bench):
     assert bench.steps(Saved("mine", b"")) == ["load"]
 
 
+def test_a_job_on_a_sample_does_not_load_the_model_again(bench):
+    bench.results["check"] = "checked"
+    with bench.runner() as runner:
+        case = runner.submit(Saved("mine", b""), Settings.of()).result().case
+        assert [case.on_sample("check", "module:function", b"program") for _ in range(2)] == ["checked"] * 2
+    assert (bench.ran.count("load"), bench.ran.count("check")) == (1, 1)
+
+
 def test_a_damaged_entry_is_a_miss(bench):
     bench.record()
     for index, entry in enumerate((bench.folder / "cache").glob("*/*")):
