@@ -23,9 +23,8 @@ BACKENDS = {
 }
 
 
-@pytest.mark.nightly
 @pytest.mark.parametrize("backend", BACKENDS)
-@pytest.mark.parametrize("case", ["gru", "crnn"])
+@pytest.mark.parametrize("case", ["gru", pytest.param("crnn", marks=pytest.mark.nightly)])
 def test_it_lowers_to_one_delegate(case, backend):
     make_spec, quantizer_type, partitioner_type = BACKENDS[backend]
     module, example = CORPUS[case].torch_model()

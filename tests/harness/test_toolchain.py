@@ -18,7 +18,7 @@ from difftest.cache import Cache
 from difftest.errors import InputError
 from difftest.harness.runner import Runner
 from difftest.harness.settings import Settings
-from difftest.intake.sources import Facts, Handle, Loaded
+from difftest.intake.sources import Facts, Handle, Loaded, Saved
 from difftest.models import CORPUS
 from difftest.record_files import read_records
 from difftest.samples import Batch, Samples
@@ -123,6 +123,15 @@ def test_the_record_and_the_cache_follow_the_other_environment(python, tmp_path,
     assert record()["cached"] == ["tflite", "stock", "tuned"]
     (tmp_path / "checkout" / "executorch" / "__init__.py").write_text("edited = True")
     assert record()["cached"] == ["tflite", "tuned"]
+
+
+def test_a_model_that_is_built_again_must_be_the_same_model():
+    from difftest.legs.stock_elsewhere import compile_there
+
+    module, (example,) = PAIR.torch_model()
+    batch = Batch([example.numpy()[None]], [1.1 * module(example).detach().numpy()[None]])
+    result = compile_there([Saved("unreadable", b""), PAIR], Samples(batch, batch, batch), Settings.of().target)
+    assert "computes something else" in result.leg["error"]
 
 
 @pytest.mark.nightly
