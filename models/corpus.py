@@ -238,6 +238,8 @@ FAMILIES = {
         case("rank5_minus_scalar", "torch.sub", (1, 1, 5, 3, 8), (1, 1, 1, 1, 1)),
         case("strided_slice_into_mul", "formulas.gated_every_fourth", (1, 16, 16, 8)),
         case("cat_of_unlike_ranges", "formulas.beside_a_larger", SMALL, Noise(SMALL, 100)),
+        case("transpose_65538", "torch.transpose", (2, 65538), dim0=0, dim1=1),
+        case("mean_of_all", "torch.mean", (1, 3, 20, 24)),
         case("leaky_by_where", "formulas.leaky_by_where", SMALL),
     ],
     # Each is named after its issue or pull request in pytorch/executorch. Number 17157 is `mobilenetv2`.

@@ -30,9 +30,10 @@ def channels_last(graph: Graph) -> Graph:
         orders = [_channels_last(node.rank) if node in moved else tuple(range(node.rank)) for node in graph.inputs]
         candidates.append(_arrange(graph, orders, move_outputs=True))
     # A model that is nothing but a transpose keeps it.
-    candidates.append(cancel_transposes(graph))
-    working = [candidate for candidate in candidates if any(map(_does_work, candidate.nodes))]
-    return min(working or candidates, key=lambda c: sum(node.size for node in c.nodes if node.op == "permute"))
+    as_written = cancel_transposes(graph)
+    if any(map(_does_work, as_written.nodes)):
+        candidates = [candidate for candidate in (*candidates, as_written) if any(map(_does_work, candidate.nodes))]
+    return min(candidates, key=lambda each: sum(node.size for node in each.nodes if node.op == "permute"))
 
 
 def cancel_transposes(graph: Graph) -> Graph:

@@ -15,7 +15,7 @@ from difftest.graph import build
 from difftest.graph.ir import BINARY, Graph, Node
 from difftest.passes._parts import around, copied, picked, runs_of
 from difftest.passes.base import Decline, Kind, rewrite
-from difftest.quantise.primitives import is_primitive
+from difftest.quantise.primitives import LONGEST_AXIS, is_primitive
 
 
 @rewrite(Kind.LOWERS, "moves data with slices and concatenations on the NPU")
@@ -37,6 +37,11 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
             return _padded(node)
         case "slice" | "pad" | "concat" if set(node.attrs.get("steps", [1])) == {1}:
             return [*_at_once(node), _at_low_rank(node)]
+        case "permute" if max(x.shape) > LONGEST_AXIS:
+            axis = int(np.argmax(x.shape))
+            half = x.shape[axis] // 2
+            halves = build.narrow(x, axis, 0, half), build.narrow(x, axis, half, x.shape[axis] - half)
+            return [build.concat([build.permute(part, node["order"]) for part in halves], node["order"].index(axis))]
         case "flip":
             axis, *others = node["axes"]
             flipped = build.reshape(build.flip(around(x, axis, axis), [2]), x.shape)
@@ -90,17 +95,24 @@ def _broadcast(x: Node, shape: tuple[int, ...]) -> Node:
 
 
 def _padded(node: Node) -> list[Node]:
-    def grown(x: Node, axis: int) -> Node:
-        mode = "edge" if node["mode"] == "replicate" else "reflect"
-        return build.concat(runs_of(x, axis, np.pad(np.arange(x.shape[axis]), node["pads"][axis], mode)), axis)  # type: ignore[call-overload]
+    def grown(x: Node, axis: int, place: int, width: int) -> Node:
+        """In `x`, the padded axis is at `place`, and each of its positions is `width` values."""
+        size, mode = node.inputs[0].shape[axis], "edge" if node["mode"] == "replicate" else "reflect"
+        positions = np.pad(np.arange(size), node["pads"][axis], mode)  # type: ignore[call-overload]
+        return build.concat(runs_of(x, place, (positions[:, None] * width + np.arange(width)).reshape(-1)), place)
 
     axes = [axis for axis, pair in enumerate(node["pads"]) if any(pair)]
     ways = []
     for order in dict.fromkeys([tuple(axes), tuple(axes[::-1])]):
         x = node.inputs[0]
         for axis in order:
-            x = grown(x, axis)
+            x = grown(x, axis, axis, 1)
         ways.append(x)
+    if node.rank == 4 and set(axes) <= {1, 2} and node.shape[3] % 16:
+        # Vela rounds a few channels up to 16 in memory, but not if they are stored as whole rows.
+        x = node.inputs[0]
+        rows = build.reshape(x, (1, x.shape[0], x.shape[1], -1))
+        ways.append(build.reshape(grown(grown(rows, 2, 3, x.shape[3]), 1, 2, 1), node.shape))
     return ways
 
 

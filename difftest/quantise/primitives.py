@@ -75,6 +75,8 @@ def is_primitive(node: Node) -> bool:
             return node["mode"] == "constant" and x.rank <= 4
         case "concat":
             return x.rank <= 4
+        case "permute":
+            return max(x.shape) <= LONGEST_AXIS
         case "flip":
             return x.rank == 4 and x.shape[0] == 1 and node["axes"] in ((1,), (2,))
     if node.rank > 4 and node.op in ARITHMETIC | TABLES | {"maximum", "minimum", "clamp"}:

@@ -159,7 +159,7 @@ WITH_ATTRIBUTES: dict[str, Any] = {
     "amin": lambda node, x: tf.reduce_min(x, node["axes"], keepdims=True),
     "argmax": _index,
     "argmin": _index,
-    "reshape": lambda node, x: tf.reshape(x, node.shape),
+    "reshape": lambda node, x: tf.reshape(x, node.shape or (1,)),  # Vela refuses a reshape to a scalar.
     "cast": lambda node, x: tf.cast(x, tf_dtype(node.dtype)),
     "permute": lambda node, x: tf.transpose(x, node["order"]),
     "slice": _slice,

@@ -311,6 +311,10 @@ def slices_and_joins(draw):
             x, [pair(draw, 0, size - 1) for size in x.shape], one_of(draw, "reflect", "replicate", "constant"), 2
         ),
         lambda: cropped(draw, x),
+        lambda: build.permute(tensor(2, 65537), (1, 0)),
+        lambda: build.pad_image(
+            image(draw, least=3), (*pair(draw, 0, 2), *pair(draw, 0, 2)), one_of(draw, "reflect", "replicate")
+        ),
         lambda: build.flip(x, draw(st.sets(st.integers(0, x.rank - 1), min_size=1))),
         lambda: build.tile(x, [between(draw, 1, 6 if a == axis else 2) for a in range(x.rank)]),
         lambda: binary("add", tensor(*x.shape[:-1], 1), tensor(3)),
