@@ -36,7 +36,17 @@ Windowed operators take NHWC, and a 1-D one has height 1. Their `padding` is (to
 | gather | x, indices | axis, as numpy.take |
 | opaque | any | name, call: a PyTorch operator that has no plain form |
 
-Any node may also carry `hints`, a dictionary of quantiser choices that leaves its function alone.
+Any node may also carry `hints`, a dictionary of choices that leave its function alone:
+
+| Hint | Meaning |
+| --- | --- |
+| bits | 16 for a wide result |
+| scale | nodes with the same value here share one scale |
+| selects | a convolution that only moves values, and so keeps its input's scale |
+| mirrors | a negation in the mirror image of its input's scale |
+| bounds | what the result cannot exceed |
+| explicit | a clamp that is never written as a ReLU |
+| folded | a convolution whose width is already folded |
 """
 
 from __future__ import annotations

@@ -38,7 +38,12 @@ def between(before: Mapping[str, Figures], after: Mapping[str, Figures], whole: 
 
 def differing(before: Mapping[str, str], after: Mapping[str, str]) -> list[tuple[str, str, str]]:
     """Each version that differs: its name, then both values."""
-    rows = [(name, before.get(name, "none"), after.get(name, "none")) for name in {**before, **after}]
+
+    # A leg's own version, such as "executorch (stock)", is the plain one where it is not given.
+    def of(side: Mapping[str, str], name: str) -> str:
+        return side.get(name, side.get(name.partition(" (")[0], "none"))
+
+    rows = [(name, of(before, name), of(after, name)) for name in {**before, **after}]
     return [row for row in rows if row[1] != row[2]]
 
 

@@ -6,6 +6,7 @@ only reads its steps in the other order.
 Cause: ExecuTorch reads the input weights from flash again on every step, and TFLite reverses a sequence on the CPU.
 """
 
+import zlib
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,7 @@ class _Cell:
 
     def __init__(self, node: Node) -> None:
         self.node = node
+        self.layer = zlib.crc32(node["w_hh"].tobytes())
         self.size = node["w_hh"].shape[1]
         x = node.inputs[0]
         self.batch = x.shape[0]
@@ -64,30 +66,46 @@ class _Cell:
             self.projected[gates] = build.linear(self.x, self._rows("w_ih", gates), bias)
         return build.narrow(self.projected[gates], 1 if self.batch > 1 else 2, step, 1)
 
+    def _shared(self, role: str, node: Node) -> Node:
+        """One step gives few values to calibrate on, so the steps pool theirs."""
+        return node.hinted(scale=(self.layer, role))
+
+    def _step(self, role: str, op: str, a: Node, b: Node) -> Node:
+        return self._shared(role, binary(op, a, b))
+
     def _summed(self, step: int, gates: tuple[int, ...], hidden: Node | None) -> Node:
         own = self._of_input(step, gates)
-        return own if hidden is None else binary("add", own, build.linear(hidden, self._rows("w_hh", gates)))
+        if hidden is None:
+            return own
+        recalled = self._shared(f"recalled {gates}", build.linear(hidden, self._rows("w_hh", gates)))
+        return self._step(f"summed {gates}", "add", own, recalled)
 
-    def _split(self, gates: Node) -> list[Node]:
-        return [build.narrow(gates, 3, start, self.size) for start in range(0, gates.shape[3], self.size)]
+    def _gates(self, step: int, gates: tuple[int, ...], hidden: Node | None) -> list[Node]:
+        opened = self._shared("gates", unary("sigmoid", self._summed(step, gates, hidden)))
+        return [build.narrow(opened, 3, start, self.size) for start in range(0, opened.shape[3], self.size)]
+
+    def _tanh(self, role: str, x: Node) -> Node:
+        return self._shared(role, unary("tanh", x))
 
     def rnn(self, step: int, hidden: Node | None) -> list[Node]:
         summed = self._summed(step, (0,), hidden)
-        return [unary("tanh", summed) if self.node["activation"] == "tanh" else build.clamp(summed, 0)]
+        return [self._tanh("hidden", summed) if self.node["activation"] == "tanh" else build.clamp(summed, 0)]
 
     def gru(self, step: int, hidden: Node | None) -> list[Node]:
-        reset, update = self._split(unary("sigmoid", self._summed(step, (0, 1), hidden)))
+        reset, update = self._gates(step, (0, 1), hidden)
         bias = self._rows("b_hh", (2,))
-        recalled = build.const(bias) if hidden is None else build.linear(hidden, self._rows("w_hh", (2,)), bias)
-        new = unary(
-            "tanh", binary("add", self._of_input(step, (2,), both_biases=False), binary("mul", reset, recalled))
-        )
+        recalled = build.const(bias)
+        if hidden is not None:
+            recalled = self._shared("recalled", build.linear(hidden, self._rows("w_hh", (2,)), bias))
+        own = self._of_input(step, (2,), both_biases=False)
+        new = self._tanh("new", self._step("summed", "add", own, self._step("reset", "mul", reset, recalled)))
         if hidden is None:
-            return [binary("sub", new, binary("mul", update, new))]
-        return [binary("add", new, binary("mul", update, binary("sub", hidden, new)))]
+            return [self._step("hidden", "sub", new, self._step("kept", "mul", update, new))]
+        kept = self._step("kept", "mul", update, self._step("change", "sub", hidden, new))
+        return [self._step("hidden", "add", new, kept)]
 
     def lstm(self, step: int, hidden: Node | None, cell: Node | None) -> list[Node]:
-        admit, forget, show = self._split(unary("sigmoid", self._summed(step, (0, 1, 3), hidden)))
-        new = binary("mul", admit, unary("tanh", self._summed(step, (2,), hidden)))
-        cell = new if cell is None else binary("add", binary("mul", forget, cell), new)
-        return [binary("mul", show, unary("tanh", cell)), cell]
+        admit, forget, show = self._gates(step, (0, 1, 3), hidden)
+        new = self._step("admitted", "mul", admit, self._tanh("new", self._summed(step, (2,), hidden)))
+        cell = new if cell is None else self._step("cell", "add", self._step("kept", "mul", forget, cell), new)
+        return [self._step("hidden", "mul", show, self._tanh("squashed", cell)), cell]

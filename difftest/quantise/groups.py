@@ -35,7 +35,10 @@ def groups_of(graph: Graph) -> list[Group]:
     ]
     bits = bits_of(graph)
     shared = networkx.utils.UnionFind(quantised)
+    named: dict[object, Node] = {}
     for node in on_codes:
+        if "scale" in node.hints:
+            shared.union(node, named.setdefault((node.hints["scale"], bits[node]), node))
         if selects(node) or node.op == "avg_pool":
             shared.union(node, *(x for x in node.inputs if x.dtype == "float32"))
         elif node.op in ("add", "sub") and bits[node.inputs[0]] == 16:

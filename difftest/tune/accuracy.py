@@ -18,7 +18,7 @@ from difftest.score import Score, decibels, score
 FLOAT_AGREEMENT_DB = 80.0
 # Each way of choosing ranges, with the lead in dB that it needs over the first. A wide margin is a sure cost in
 # rounding against a chance of clipping, so it needs the most.
-POLICIES = {Policy(0.7, 0.06): 0.0, EXTREMES: 0.3, Policy(4.0, 1.0): 3.0}
+POLICIES = {Policy(0.7, 0.06): 0.0, EXTREMES: 0.3, Policy(0.7, 1.0): 1.0, Policy(4.0, 1.0): 3.0}
 _PROFILED_VALUES = 1 << 22
 
 
