@@ -1,5 +1,7 @@
 """ExecuTorch's documented way to quantise a model for an Ethos-U."""
 
+import copy
+
 import numpy as np
 import torch
 from executorch.backends.arm.quantizer import EthosUQuantizer, get_symmetric_quantization_config
@@ -17,6 +19,8 @@ from difftest.target import Target
 
 def quantise(module: torch.fx.GraphModule, calibration: Batch, target: Target) -> torch.fx.GraphModule:
     stage.enter("quantise")
+    # The quantiser folds scales into weights in place, and these are still the caller's.
+    module = copy.deepcopy(module)
     mark_origins(module.graph)
     quantizer = EthosUQuantizer(compile_spec(target))
     quantizer.set_global(get_symmetric_quantization_config())

@@ -87,7 +87,11 @@ def _program_digest(exported: ExportedProgram) -> str:
     """Origins are part of it, since a leg's result names modules and lines."""
     graphs = [str(part.graph) for part in exported.graph_module.modules() if isinstance(part, torch.fx.GraphModule)]
     stored = sorted({**exported.state_dict, **exported.constants}.items())
-    text = repr((graphs, [origin_of(node) for node in limits.operators(exported)], [name for name, _ in stored]))
+    # A graph's text has no shapes in it.
+    inputs = [repr(node.meta["val"]) for node in exported.graph.find_nodes(op="placeholder")]
+    text = repr(
+        (graphs, inputs, [origin_of(node) for node in limits.operators(exported)], [name for name, _ in stored])
+    )
     return _digest(text, [tensor.detach().numpy() for _, tensor in stored if isinstance(tensor, torch.Tensor)])
 
 

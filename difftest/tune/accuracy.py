@@ -40,13 +40,17 @@ def keeps_function(graph: Graph, batch: Batch) -> bool:
     return all(each.sqnr_db >= (20 if each.is_integer else FLOAT_AGREEMENT_DB) for each in result.outputs)
 
 
-def quantise(graph: Graph, samples: Samples, thorough: bool = True) -> tuple[Quantised, Score]:
+def quantise(
+    graph: Graph, samples: Samples, bounds_db: Sequence[float] = (), thorough: bool = True
+) -> tuple[Quantised, Score]:
+    """By the policy that scores best with its lead taken off, among those within bounds if there are any."""
     calibration = Calibration(graph, inputs_for(graph, samples.calibration))
     tried = []
     for policy in list(POLICIES)[: None if thorough else 1]:
         model = calibration.quantise(policy)
         result = score(samples.search.outputs, fake_quantised(model, samples.search))
-        tried.append((np.mean(result.each_db) - POLICIES[policy], model, result))
+        within = all(figure >= bound for figure, bound in zip(result.each_db, bounds_db, strict=False))
+        tried.append(((within, np.mean(result.each_db) - POLICIES[policy]), model, result))
     return max(tried, key=lambda each: each[0])[1:]
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+_CHANCE_DB = 1.0
+
 
 @dataclass(frozen=True)
 class Options:
@@ -28,5 +30,7 @@ class Bounds:
 
         budget = over(sram_bytes, self.sram_budget) + over(flash_bytes, self.flash_budget)
         short = max([0.0, *(bound - figure for bound, figure in zip(self.sqnr_db or (), each_db, strict=False))])
-        parity = [short, over(sram_bytes, self.sram_bytes), over(cycles, self.cycles)]
-        return budget, sum(amount > 0 for amount in parity), round(short, 1), round(parity[1], 2)
+        memory = over(sram_bytes, self.sram_bytes)
+        # Cycles and memory are certain, but a small shortfall on the search's few samples may be chance.
+        missed = (memory > 0) + (over(cycles, self.cycles) > 0) + (short > 0) * (0.5 if short < _CHANCE_DB else 1)
+        return budget, missed, round(short, 1), round(memory, 2)

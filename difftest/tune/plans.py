@@ -77,7 +77,9 @@ class Planner:
         return replace(bounds, sqnr_db=tuple(db - _STAND_IN_SLACK_DB for db in ideal.each_db), sram_bytes=sram)
 
     def _plan(self, graph: Graph, journal: Journal) -> Plan:
-        return Plan(graph, *accuracy.quantise(graph, self.samples), self.price(graph), journal)
+        return Plan(
+            graph, *accuracy.quantise(graph, self.samples, self.bounds.sqnr_db or ()), self.price(graph), journal
+        )
 
     def _searched(self, search: Search) -> Plan:
         return self._plan(search.run(self.start), search.journal)

@@ -102,6 +102,12 @@ def test_factories_get_their_own_neighbours_and_are_keyed_on_content(tmp_path):
     assert load.call("difftest.graph.from_torch:lift", edited.handle).outputs[0].shape == (1, 3)
 
 
+def test_one_graph_on_two_shapes_is_two_programs():
+    text = "import torch\ndef factory(): return torch.nn.ReLU(), (torch.randn(1, {}),)"
+    first, second = (load.load(FactoryText("relu", text.format(size)), Data()).handle for size in (4, 6))
+    assert first.digest != second.digest
+
+
 def test_source_text_is_a_factory_too():
     text = "import torch\ndef factory():\n  return torch.nn.Tanh(), (torch.randn(1, 8),)"
     assert load.load(FactoryText("made", text), Data()).facts.operators == ["tanh"]

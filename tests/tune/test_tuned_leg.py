@@ -76,6 +76,13 @@ def test_a_slice_reaches_an_operator_that_vela_splits(body):
     assert (leg["wrong"], leg["cpu_ops"]) == (False, [])
 
 
+def test_the_stock_leg_leaves_the_weights_as_they_were():
+    program, samples = prepared(lambda conv, x: conv(x) * 3)
+    before = program.state_dict["conv.weight"].clone()
+    assert stock.run(program, samples, TARGET).leg["error"] is None
+    assert torch.equal(program.state_dict["conv.weight"], before)
+
+
 def test_a_sum_of_equal_scales_is_one_operation():
     leg = tune(*prepared(lambda _, x: x[:, :, :4] + x[:, :, 4:])).leg
     assert leg["cycles"] < 2 * 256 + 200

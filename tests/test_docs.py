@@ -1,0 +1,57 @@
+"""The `difftest` commands in the README and the docs, and their links."""
+
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from typer.main import get_command
+
+from difftest.cli import app
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# What makes each command small, and keeps it out of the checkout.
+SMALLER = {
+    r"^(\.venv/bin/)?difftest": f"{shlex.quote(sys.executable)} -m difftest",
+    r" nightly ": " nightly relu tanh --fuzz-minutes 0 ",
+    r" accept out": " accept out --baseline baseline.jsonl",
+    r"--examples \d+": "--examples 2 --reduce-seconds 0",
+    r"'conv_\*'|big_mean crnn": "conv_1x1",
+    r"--toolchain \S+": f"--toolchain {shlex.quote(sys.executable)}",
+}
+RUN_ELSEWHERE = {"tutorial.md": "test_tutorial.py", "scaling.md": "test_cluster.py", "simulator.md": "test_simulate.py"}
+
+
+def commands(page):
+    blocks = re.findall(r"^```\w*\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+    return re.findall(r"^(?:\.venv/bin/)?difftest .*", "".join(blocks), re.MULTILINE)
+
+
+@pytest.mark.parametrize("command", [command for page in PAGES for command in commands(page)])
+def test_a_command_has_only_real_options(command):
+    _, name, *arguments = shlex.split(command, comments=True)
+    known = {flag for parameter in get_command(app).commands[name].params for flag in parameter.opts}
+    assert {word for word in arguments if word.startswith("--")} <= known
+
+
+@pytest.mark.nightly
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if commands(page) and page.name not in RUN_ELSEWHERE], ids=lambda page: page.name
+)
+def test_a_page_s_commands_run_in_order(page, tmp_path):
+    for folder in ("examples", "results"):
+        (tmp_path / folder).symlink_to(ROOT / folder)
+    for command in commands(page):
+        for pattern, replacement in SMALLER.items():
+            command = re.sub(pattern, replacement, command)
+        result = subprocess.run(command, shell=True, cwd=tmp_path, capture_output=True, text=True)
+        assert result.returncode == 0, command + result.stdout + result.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8"))
+    assert [link for link in links if not (page.parent / link).exists()] == []
