@@ -48,11 +48,13 @@ def as_affine(node: Node) -> tuple[Node, np.ndarray, np.ndarray] | None:
 
 
 def _into_previous(x: Node, scale: np.ndarray, shift: np.ndarray, graph: Graph) -> Node | None:
-    if graph.only_user(x) is None or x.hints.get("selects"):
+    if graph.only_user(x) is None:
         return None
     if x.op in _LAYERS:
         weight = x["weight"] * scale.reshape(-1, *[1] * (x["weight"].ndim - 1))
-        return x.having(weight=weight, bias=shift if x["bias"] is None else x["bias"] * scale + shift)
+        # A convolution that only moved values now computes new ones, in a scale of their own.
+        hints = {name: value for name, value in x.hints.items() if name != "selects"}
+        return x.having(weight=weight, hints=hints, bias=shift if x["bias"] is None else x["bias"] * scale + shift)
     if (inner := as_affine(x)) is not None:
         return build.affine(inner[0], inner[1] * scale, inner[2] * scale + shift)
     if not x.inputs or not x.inputs[0].rank:

@@ -16,8 +16,11 @@ from difftest.graph.ir import Graph, Node
 from difftest.graph.windows import real_share
 from difftest.passes._parts import conv_at, corner_of
 from difftest.passes.base import Kind, rewrite
-from difftest.quantise.primitives import LONGEST_POOL, is_primitive
+from difftest.quantise.primitives import LONGEST_POOL, LONGEST_STRIDE, is_primitive
 from difftest.quantise.widths import wide
+
+
+_MOST_LINES = 16
 
 
 @rewrite(Kind.LOWERS, "moves a large pool to the NPU")
@@ -41,7 +44,7 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
         rest = [size - part + 1 for size, part in zip(kernel, near, strict=True)]
         ways.append(build.pool(node.op, build.pool(node.op, x, near, (1, 1)), rest, stride))
     if not any(padding):
-        ways += _in_blocks(node)
+        ways += _in_blocks(node) + _line_by_line(node)
     if node.op == "max_pool" and min(kernel) > 2:
         rows = build.pool(node.op, x, (kernel[0], 1), (stride[0], 1), (*padding[:2], 0, 0))
         ways.append(build.pool(node.op, rows, (1, kernel[1]), (1, stride[1]), (0, 0, *padding[2:])))
@@ -61,11 +64,26 @@ def _as_convolution(node: Node) -> Node:
     return averaged if share.min() == 1 else build.binary("mul", wide(averaged), 1 / share[None, :, :, None])
 
 
+def _line_by_line(node: Node) -> list[Node]:
+    """Before a long stride, Vela copies the input to crop it; one pool for each line reads its slice directly."""
+    ways = []
+    for axis, other in ((0, 1), (1, 0)):
+        count, step, size = node.shape[1 + axis], node["stride"][axis], node["kernel"][axis]
+        across = 1 if node.shape[1 + other] == 1 else node["stride"][other]
+        if step > LONGEST_STRIDE >= across and count <= _MOST_LINES:
+            stride = (across, 1) if axis else (1, across)
+            lines = [build.narrow(node.inputs[0], 1 + axis, line * step, size) for line in range(count)]
+            if node.shape[1 + other] == 1:
+                lines = [build.narrow(line, 1 + other, 0, node["kernel"][other]) for line in lines]
+            ways.append(build.concat([build.pool(node.op, line, node["kernel"], stride) for line in lines], 1 + axis))
+    return ways
+
+
 def _in_blocks(node: Node) -> list[Node]:
     x, kernel, stride = node.inputs[0], node["kernel"], node["stride"]
     common = [math.gcd(size, step) for size, step in zip(kernel, stride, strict=True)]
     block = [next((factor for factor in (3, 2) if shared % factor == 0), 1) for shared in common]
-    if max(stride) <= 3 or block == [1, 1]:
+    if max(stride) <= LONGEST_STRIDE or block == [1, 1]:
         return []
     rest = [[size // part for size, part in zip(sizes, block, strict=True)] for sizes in (kernel, stride)]
     return [build.pool(node.op, build.pool(node.op, x, block, block), *rest)]
