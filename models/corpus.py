@@ -241,6 +241,7 @@ FAMILIES = {
         case("transpose_65538", "torch.transpose", (2, 65538), dim0=0, dim1=1),
         case("mean_of_all", "torch.mean", (1, 3, 20, 24)),
         case("maxpool_unread_edge", "nn.MaxPool2d", (1, 16, 12, 8), kernel_size=5),
+        case("output_also_transposed", "formulas.flat_and_transposed", (1, 4, 6, 8)),
         case("leaky_by_where", "formulas.leaky_by_where", SMALL),
     ],
     # Each is named after its issue or pull request in pytorch/executorch. Number 17157 is `mobilenetv2`.

@@ -4,7 +4,8 @@ Identity: max(x, -inf) = x, and a batch is its samples one by one.
 
 Cause: Vela 5.2.0 lets an operator read straight from a part of a larger tensor, or write straight into one, and loses
 that place when it later splits the operator. It does so for a matrix product, a resize by 4 or 8, a depthwise
-convolution with a multiplier, and a padded window on a batch. The values are wrong, or never written.
+convolution with a multiplier, and a padded window on a batch. The values are wrong, or never written. It also drops
+an output that is a reshape, when it merges that with a transpose.
 """
 
 from difftest.graph import build
@@ -26,6 +27,8 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
             if any(unsafe)
             else []
         )
+    if node.op == "permute" and node.inputs[0].op == "reshape" and node.inputs[0] in graph.outputs:
+        return [node.on(copied(node.inputs[0]))] if node.dtype == "float32" else []
     if not _reads_badly(node):
         return []
     operands = [_read_part(node)] if node.op in _WINDOWS else node.inputs

@@ -109,3 +109,8 @@ def beside_a_larger(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
 
 def leaky_by_where(x: Tensor) -> Tensor:
     return torch.where(x > 0, x, 0.1 * x)
+
+
+def flat_and_transposed(x: Tensor) -> tuple[Tensor, Tensor]:
+    rows = x.tanh().reshape(1, -1, 3)
+    return rows, rows.transpose(1, 2).sigmoid()
