@@ -19,7 +19,6 @@ from difftest.passes.base import Kind, rewrite
 from difftest.quantise.primitives import LONGEST_POOL, LONGEST_STRIDE, is_primitive
 from difftest.quantise.widths import wide
 
-
 _MOST_LINES = 16
 
 
