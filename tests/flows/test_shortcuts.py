@@ -13,6 +13,7 @@ from difftest.graph.ir import Graph, Node
 from difftest.models.generators.parts import Apply
 from difftest.quantise import emit
 from difftest.quantise.calibrate import Calibration
+from difftest.quantise.ranges import EXTREMES
 from difftest.samples import Batch
 from difftest.target import Target
 
@@ -72,7 +73,7 @@ def test_an_emitted_graph_gives_the_same_program(monkeypatch):
     y = build.conv(x, rng.standard_normal((4, 1, 1, 4), np.float32), rng.standard_normal(4, np.float32))
     y = build.concat([build.clamp(build.binary("add", x, y), 0), build.unary("tanh", y)], 3)
     graph = Graph.of([x], [build.pool("max_pool", y, (2, 2), (2, 2))])
-    model = Calibration(graph, [rng.standard_normal((4, *x.shape), np.float32)]).quantise(4)
+    model = Calibration(graph, [rng.standard_normal((4, *x.shape), np.float32)]).quantise(EXTREMES)
 
     def lower():
         program = emit.export(model)
