@@ -32,6 +32,7 @@ FAMILIES = {
         case("conv_rgb", "blocks.conv", (1, 3, 64, 64), out=16, stride=2, padding=1, fast=True),
         case("conv_s2_odd_size", "blocks.conv", (1, 8, 15, 17), out=16, stride=2, padding=1),
         case("conv_s3", "blocks.conv", (1, 8, 18, 18), out=16, stride=3),
+        case("conv_s4x1", "blocks.conv", (1, 32, 16, 16), out=16, kernel=(4, 3), stride=(4, 1)),
         case("conv_s2x1", "blocks.conv", SMALL, out=8, stride=(2, 1), padding=1),
         case("conv_bn_relu6", "blocks.conv", SMALL, out=16, padding=1, norm=True, activation="ReLU6"),
         case("conv_grouped", "blocks.conv", MEDIUM, out=16, padding=1, groups=2),
