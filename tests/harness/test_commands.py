@@ -120,7 +120,11 @@ def test_a_budget_out_of_reach_and_a_failed_compile_exit_with_1(home):
 
 def test_ctrl_c_keeps_finished_records_and_leaves_no_process(home):
     words = [sys.executable, "-m", "difftest", "run", "conv_3x3", "crnn", "--jobs", "1", "--out", "stopped"]
-    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True, process_group=0) as running:
+    # Under a CI runner's background shell, SIGINT is ignored, and a child would inherit that.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    running = subprocess.Popen(words, stderr=subprocess.PIPE, text=True, process_group=0)
+    signal.signal(signal.SIGINT, before)
+    with running:
         first = running.stderr.readline()
         children = psutil.Process(running.pid).children(recursive=True)
         os.killpg(running.pid, signal.SIGINT)
