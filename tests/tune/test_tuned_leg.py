@@ -104,7 +104,9 @@ def test_an_argmax_that_the_npu_refuses_needs_no_conversion():
 
 def test_the_passes_inside_a_script():
     program, samples = prepared(lambda conv, x: F.avg_pool2d(conv(x), 4))
-    with difftest.tuned(program, calibration=samples.calibration.inputs[0]) as result:
+    # Some of these are held out, and a handful would not span the 32 outputs' range.
+    calibration = np.random.default_rng(1).normal(size=(256, 1, 8, 8, 8)).astype(np.float32)
+    with difftest.tuned(program, calibration=calibration) as result:
         partitioner = EthosUPartitioner(EthosUCompileSpec("ethos-u55-128"))
         edge = to_edge_transform_and_lower(result.program, partitioner=[partitioner])
     compiled = load(edge.to_executorch().buffer)
