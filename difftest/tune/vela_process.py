@@ -45,6 +45,7 @@ class VelaProcess:
 
 def _serve(pipe: Connection) -> NoReturn:
     try:
+        _release_descriptors(keep=pipe.fileno())
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
         while True:
             tosa, target = pipe.recv()
@@ -57,6 +58,14 @@ def _serve(pipe: Connection) -> NoReturn:
             signal.alarm(0)
     finally:
         os._exit(0)
+
+
+def _release_descriptors(keep: int) -> None:
+    """Held open here, one of the caller's pipes would never show its end to its reader."""
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    for number in map(int, os.listdir("/dev/fd")):
+        if number > 2 and number != keep:
+            os.dup2(nowhere, number)  # Not closed, since the object that owns it may yet close it.
 
 
 # One for all searches: after each fork, this process pays a fault for every page that it writes.
