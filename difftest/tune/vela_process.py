@@ -3,6 +3,7 @@
 import os
 import signal
 from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
 from typing import NoReturn
 
 from difftest.flows.vela import VelaError, compile_model
@@ -63,7 +64,7 @@ def _serve(pipe: Connection) -> NoReturn:
 def _release_descriptors(keep: int) -> None:
     """Held open here, one of the caller's pipes would never show its end to its reader."""
     nowhere = os.open(os.devnull, os.O_RDWR)
-    for number in map(int, os.listdir("/dev/fd")):
+    for number in [int(entry.name) for entry in Path("/dev/fd").iterdir()]:
         if number > 2 and number != keep:
             os.dup2(nowhere, number)  # Not closed, since the object that owns it may yet close it.
 
