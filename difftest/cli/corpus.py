@@ -3,16 +3,16 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Exit, Option
 
 from difftest.cli import options
 from difftest.target import DEFAULT_TARGET
 
 
 def run(
-    patterns: Annotated[list[str] | None, Argument(metavar="[PATTERN]...", help="Globs of case names.")] = None,
+    patterns: options.Patterns = None,
     out: options.Out = Path("out"),
-    shard: Annotated[str | None, Option(metavar="I/N", help="Run only the Ith of N shares, from 1.")] = None,
+    shard: options.Shard = None,
     list_only: Annotated[bool, Option("--list", help="Name the cases and run nothing.")] = False,
     target: options.Target = DEFAULT_TARGET,
     vela_config: options.VelaConfig = None,

@@ -18,11 +18,11 @@ History = Annotated[Path | None, Option(metavar="FOLDER", help="The earlier runs
 
 
 def nightly(
-    patterns: Annotated[list[str] | None, Argument(metavar="[PATTERN]...", help="Globs of case names.")] = None,
+    patterns: options.Patterns = None,
     out: options.Out = Path("out"),
     fuzz_minutes: Annotated[float, Option(metavar="N", help="How long to fuzz; 0 for not at all.")] = 10,
     seed: Annotated[int | None, Option(metavar="N", help="The fuzzer's seed. By default, the date: YYYYMMDD.")] = None,
-    shard: Annotated[str | None, Option(metavar="I/N", help="Run only the Ith of N shares, from 1.")] = None,
+    shard: options.Shard = None,
     baseline: Baseline = None,
     history: History = None,
     target: options.Target = DEFAULT_TARGET,

@@ -37,3 +37,5 @@ Toolchain = Annotated[
     str | None, _in("Running", "--toolchain", "PYTHON", "Compile stock and tflite in this interpreter's environment.")
 ]
 Scheduler = Annotated[str | None, _in("Running", "--scheduler", "ADDRESS", "Run the jobs on this Dask cluster.")]
+Patterns = Annotated[list[str] | None, Argument(metavar="[PATTERN]...", help="Globs of case names.")]
+Shard = Annotated[str | None, Option(metavar="I/N", help="Run only the Ith of N shares, from 1.")]
