@@ -90,6 +90,10 @@ class Node:
     # Stays the same when a substitution upstream makes a copy of the node.
     identity: object = field(default_factory=object)
 
+    def __post_init__(self) -> None:
+        # Sizes are often worked out with NumPy, whose integers PyTorch cannot trace.
+        self.shape = tuple(map(int, self.shape))
+
     def __getitem__(self, name: str) -> Any:
         return self.attrs[name]
 

@@ -55,7 +55,7 @@ class Calibration:
             low, high = min((span[0] for span in spans), default=0), max((span[1] for span in spans), default=0)
             encodings |= dict.fromkeys(group.members, Encoding.covering(low, high, group.bits))
         for node in self.graph.nodes:
-            if node.hints.get("mirrors") and node in encodings:
+            if node.hints.get("mirrors") and node in encodings and encodings[node].bits == encodings[node.inputs[0]].bits:
                 encodings |= dict.fromkeys(self._members[node], encodings[node.inputs[0]].mirrored())
         filters = {
             node: quantise_filter(node, encodings[node.inputs[0]], encodings[node], means)

@@ -72,6 +72,10 @@ def _conv(node: Node, kit: Kit) -> Step:
         step = _by_group(node, shape, kit, layers.Conv3D, np.split(spread, groups, -1), options)
     elif groups == 1 and max(dilation) == 1:
         step = kit.layer(layers.Conv2D, shape, {"kernel": kernel, "bias": bias}, filters=node.shape[-1], **options)
+    elif groups > 1 and not depthwise and max(stride) > _LARGEST_PADDED_STRIDE and max(dilation) == 1:
+        # Vela fails on groups beside a long stride.
+        options["filters"] = node.shape[-1] // groups
+        step = _by_group(node, shape, kit, layers.Conv2D, np.split(kernel, groups, -1), options)
     else:
         step = _biased(_single_operator(kernel, depthwise, stride, padding, dilation), bias)
     return _padded(node, step, pads)
@@ -157,7 +161,14 @@ def _avg_pool(node: Node, _kit: Kit) -> Step:
 
 def _resize(node: Node, _kit: Kit) -> Step:
     """Keras's UpSampling2D would become TILE, which costs more than a resize."""
-    size = node.shape[1:3]
+    size, (batch, height, width, channels) = node.shape[1:3], node.inputs[0].shape
+    if node["mode"] == "nearest" and batch > 1 and size[0] % height == 0:
+        # Vela fails on a batch, but at a whole factor the images can stand one above the other.
+        def stacked(x: Any) -> Any:
+            tall = tf.reshape(x, (1, batch * height, width, channels))
+            return tf.reshape(tf.raw_ops.ResizeNearestNeighbor(images=tall, size=(batch * size[0], size[1])), node.shape)
+
+        return stacked
     if node["mode"] == "nearest":
         return lambda x: tf.raw_ops.ResizeNearestNeighbor(images=x, size=size)
     corners = node["align_corners"]

@@ -39,6 +39,8 @@ FORMS = {
     "avgpool_uncounted": (lambda: nn.AvgPool2d(3, 2, 1, count_include_pad=False), (1, 4, 8, 8)),
     "avgpool_ceil": (lambda: nn.AvgPool2d(4, ceil_mode=True), IMAGE),
     "nearest_fraction": (lambda: nn.Upsample((13, 7)), IMAGE),
+    "nearest_batch": (lambda: nn.Upsample(scale_factor=2), (2, 7, 2, 17)),
+    "conv_grouped_wide_stride": (lambda: nn.Conv2d(15, 9, 1, (2, 4), groups=3), (1, 15, 33, 5)),
     "bilinear_down": (lambda: nn.Upsample((5, 7), mode="bilinear"), IMAGE),
     "replicate_wide": (lambda: nn.ReplicationPad2d((3, 0, 1, 2)), IMAGE),
     "constant_pad": (lambda: nn.ConstantPad2d(1, 0.5), IMAGE),
