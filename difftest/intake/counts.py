@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 
 STEADY_VALUES = 2000
+_SPANNING_VALUES = 16_000  # With so many normal values, what lies beyond them costs a tenth of int8's rounding.
+_MOST_CALIBRATION = 256
 _SIMULATION_SECONDS = 3.0
 _MOST_VALUES = 16_000_000  # in one batch, inputs and outputs together
 
@@ -13,6 +15,7 @@ class Work:
     """The size of one inference."""
 
     boundary_values: int
+    smallest_input: int
     smallest_output: int
     tensor_values: int
     operators: int
@@ -31,6 +34,8 @@ def for_synthetic(work: Work) -> tuple[int, int, int]:
     evaluation = _within(min(max(steady, 12), work.affordable), 4, 128)
     # Calibration runs in float, which is cheap, and the fewer values it sees the more of the held-out ones clip.
     calibration = _within(min(max(steady, 16), 4 * work.affordable), 8, 64)
+    spanning = math.ceil(_SPANNING_VALUES / min(work.smallest_input, work.smallest_output))
+    calibration = _within(min(spanning, work.affordable // 2), calibration, _MOST_CALIBRATION)
     return calibration, _within(min(max(evaluation // 4, 8), evaluation * 2 // 3), 2, 32), evaluation
 
 
@@ -39,7 +44,7 @@ def for_given(work: Work, available: int, labelled: bool) -> tuple[int, int, int
     most_held_out = _within(work.affordable * (4 if labelled else 1), 8, 1000 if labelled else 256)
     evaluation = _within(available // (3 if labelled else 4), 1, most_held_out)
     search = _within(available // 8, 1, for_synthetic(work)[1])
-    return min(available - evaluation - search, _within(8 * work.affordable, 32, 256)), search, evaluation
+    return min(available - evaluation - search, _within(8 * work.affordable, 32, _MOST_CALIBRATION)), search, evaluation
 
 
 def _within(count: int, least: int, most: int) -> int:

@@ -116,8 +116,9 @@ def _work(model: Model) -> counts.Work:
         elif name in ("gru", "lstm", "rnn_tanh", "rnn_relu"):  # unrolled, step by step
             operators += 8 * max(node.all_input_nodes[0].meta["val"].shape[:2]) * len(node.args[2])
     outputs = [_size(node) for node in program.graph.output_node().args[0]]
-    boundary = sum(example.size for example in model.examples) + sum(outputs)
-    return counts.Work(boundary, max(min(outputs), 1), values + boundary, operators, macs)
+    inputs = [example.size for example in model.examples]
+    boundary = sum(inputs) + sum(outputs)
+    return counts.Work(boundary, max(min(inputs), 1), max(min(outputs), 1), values + boundary, operators, macs)
 
 
 def _size(node: torch.fx.Node) -> int:

@@ -8,11 +8,14 @@ convolution with a multiplier, and a padded window on a batch. The values are wr
 an output that is a reshape, when it merges that with a transpose.
 """
 
+import numpy as np
+
 from difftest.graph import build
 from difftest.graph.ir import Graph, Node
 from difftest.graph.windows import extent, is_depthwise
 from difftest.passes._parts import copied
 from difftest.passes.base import Kind, rewrite
+from difftest.quantise.primitives import is_primitive
 
 _WINDOWS = ("conv", "max_pool", "avg_pool")
 _LARGEST_UNROLLED_BATCH = 8
@@ -35,6 +38,8 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
     if all(_under_reshape(x).op != "slice" for x in operands):
         return []
     ways = [_fitted(node, *(copied(x) if _under_reshape(x).op == "slice" else x for x in operands))]
+    if node.op == "conv" and _under_reshape(node.inputs[0]).op != "slice":
+        ways += _reaching_the_edge(node)
     if node.op in _WINDOWS and 1 < node.shape[0] <= _LARGEST_UNROLLED_BATCH:
         samples = [build.narrow(node.inputs[0], 0, index, 1) for index in range(node.shape[0])]
         ways.append(build.concat([node.resized((1, *node.shape[1:]), sample) for sample in samples], 0))
@@ -66,6 +71,15 @@ def _read_part(node: Node) -> Node:
     x = node.inputs[0]
     ends = map(min, extent(node, node["padding"][::2]), x.shape[1:3])
     return build.window(x, [0] * 4, (x.shape[0], *ends, x.shape[3]))
+
+
+def _reaching_the_edge(node: Node) -> list[Node]:
+    """With zero taps over the unread edge, there is no slice to lose."""
+    x = node.inputs[0]
+    short = [max(size - end, 0) for size, end in zip(x.shape[1:3], extent(node, node["padding"][::2]), strict=True)]
+    taps = [-(-count // gap) for count, gap in zip(short, node["dilation"], strict=True)]
+    longer = _fitted(node.having(weight=np.pad(node["weight"], [(0, 0), (0, taps[0]), (0, taps[1]), (0, 0)])), x)
+    return [longer] if is_primitive(longer) else []
 
 
 def _fitted(node: Node, *operands: Node) -> Node:

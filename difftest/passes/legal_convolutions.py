@@ -48,9 +48,8 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
     ways = [_subsampled(node)]
     if is_depthwise(node):
         return ways + _regrouped(node)
-    if node["dilation"] == (1, 1) and x.shape[3] * node.shape[3] > 1:
-        ways.insert(0, build.reconv(node, build.pad_image(x, node["padding"]), padding=build.NO_PADDING))
-    return ways
+    padded_apart = build.reconv(node, build.pad_image(x, node["padding"]), padding=build.NO_PADDING)
+    return [padded_apart, *ways] if is_primitive(padded_apart) else ways
 
 
 def _rebuilt(node: Node, **changes: Any) -> Node:

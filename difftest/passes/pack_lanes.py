@@ -3,8 +3,8 @@
 Identity: an elementwise operator does not care about its shape, and axes that stay together in a transpose are one.
 
 Cause: the NPU works on sixteen channels at a time and has no batch axis, so a short last axis leaves lanes idle, and
-Vela makes one operation for every index of the axes beyond the last three. At rank 5 it can also allocate too little
-memory for the result.
+Vela makes one operation for every index of the axes beyond the last three. With a broadcast at rank 5 it can also
+allocate too little memory for the result.
 """
 
 import itertools
@@ -14,7 +14,7 @@ from difftest.graph import build
 from difftest.graph.ir import Graph, Node
 from difftest.passes._parts import divisors, grid
 from difftest.passes.base import Kind, rewrite
-from difftest.quantise.primitives import ARITHMETIC, TABLES
+from difftest.quantise.primitives import ELEMENTWISE
 
 _LANES = 16
 _SMALLEST = 128
@@ -26,7 +26,7 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
         return []
     if node.op == "permute":
         return _merged_transpose(node)
-    if node.op not in ARITHMETIC | TABLES | {"clamp", "maximum", "minimum"}:
+    if node.op not in ELEMENTWISE:
         return []
     if node.rank <= 4 and node.shape[-1] % _LANES == 0 and math.prod(node.shape[:-3]) == 1:
         return []

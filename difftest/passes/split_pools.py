@@ -2,6 +2,7 @@
 
 Identity: an average is a convolution with equal weights. A pool of kernel g k and stride g s is a pool of kernel and
 stride g, then one of kernel k and stride s. Any pool is one along the rows, then one along the columns.
+Windows that do not overlap are a reduction over an axis of their own.
 
 Cause: the partitioner refuses strides above 3, Vela unrolls them into one operation for each output pixel, and the
 pooling unit reads a quarter as fast as a convolution. A pooled average also keeps its input's scale.
@@ -14,7 +15,7 @@ import numpy as np
 from difftest.graph import build
 from difftest.graph.ir import Graph, Node
 from difftest.graph.windows import real_share
-from difftest.passes._parts import conv_at, corner_of
+from difftest.passes._parts import around, conv_at, corner_of, divisors
 from difftest.passes.base import Kind, rewrite
 from difftest.quantise.primitives import LONGEST_POOL, LONGEST_STRIDE, is_primitive
 from difftest.quantise.widths import wide
@@ -43,7 +44,9 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
         rest = [size - part + 1 for size, part in zip(kernel, near, strict=True)]
         ways.append(build.pool(node.op, build.pool(node.op, x, near, (1, 1)), rest, stride))
     if not any(padding):
-        ways += _in_blocks(node) + _line_by_line(node)
+        ways += _in_blocks(node) + _as_reduction(node) + _line_by_line(node)
+        if node.op == "max_pool" and max(stride) > LONGEST_STRIDE and not is_primitive(node):
+            ways.append(_subsampled(node))
     if node.op == "max_pool" and min(kernel) > 2:
         rows = build.pool(node.op, x, (kernel[0], 1), (stride[0], 1), (*padding[:2], 0, 0))
         ways.append(build.pool(node.op, rows, (1, kernel[1]), (1, stride[1]), (0, 0, *padding[2:])))
@@ -61,6 +64,26 @@ def _as_convolution(node: Node) -> Node:
     averaged = conv_at(x, weight, None, corner_of(node), node.shape[1:3], node["stride"], groups=x.shape[3])
     share = real_share(node)
     return averaged if share.min() == 1 else build.binary("mul", wide(averaged), 1 / share[None, :, :, None])
+
+
+def _as_reduction(node: Node) -> list[Node]:
+    """Windows that do not overlap along an axis are an axis of their own."""
+    x, kernel, stride = node.inputs[0], list(node["kernel"]), list(node["stride"])
+    for axis in range(2):
+        count, step = node.shape[1 + axis], stride[axis]
+        if step > LONGEST_STRIDE and kernel[axis] <= step and count * step <= x.shape[1 + axis]:
+            windows = around(build.narrow(x, 1 + axis, 0, count * step), 1 + axis, 1 + axis)
+            windows = build.narrow(build.reshape(windows, (1, -1, step, windows.shape[3])), 2, 0, kernel[axis])
+            reduced = build.reduce("amax" if node.op == "max_pool" else "mean", windows, [2])
+            x = build.reshape(reduced, (*x.shape[: 1 + axis], count, *x.shape[2 + axis :]))
+            kernel[axis] = stride[axis] = 1
+    return [] if x is node.inputs[0] else [build.pool(node.op, x, kernel, stride)]
+
+
+def _subsampled(node: Node) -> Node:
+    short = [max(d for d in divisors(step) if d <= LONGEST_STRIDE) for step in node["stride"]]
+    rest = [step // part for step, part in zip(node["stride"], short, strict=True)]
+    return build.window(build.pool(node.op, node.inputs[0], node["kernel"], short), [0] * 4, node.shape, [1, *rest, 1])
 
 
 def _line_by_line(node: Node) -> list[Node]:

@@ -146,7 +146,7 @@ class _Emitter:
                 return self._stored(node, aten.bmm.default(*self._reals(node)))
             case "add" | "sub" | "mul":
                 return self._stored(node, getattr(aten, node.op).Tensor(*self._reals(node)))
-            case "maximum" | "minimum" | "exp" | "log" | "rsqrt" | "reciprocal":
+            case "abs" | "maximum" | "minimum" | "exp" | "log" | "rsqrt" | "reciprocal":
                 return self._stored(node, getattr(aten, node.op).default(*self._reals(node)))
         return self._between_conversions(node)
 

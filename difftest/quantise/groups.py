@@ -30,7 +30,7 @@ def groups_of(graph: Graph) -> list[Group]:
         and (
             node in on_codes
             or on_codes.intersection(graph.users[node])
-            or (node.op == "input" and not graph.users[node])
+            or (node.op == "input" and not graph.users[node] and node not in graph.outputs)
         )
     ]
     bits = bits_of(graph)

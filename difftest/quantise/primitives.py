@@ -14,12 +14,15 @@ LONGEST_STRIDE = 3
 WIDEST_DILATION = 2
 MOST_ARGMAX_CLASSES = 127
 HIGHEST_RANK = 6
+# Vela makes one operation for each output pixel of a long stride, and takes minutes to compile thousands.
+MOST_UNROLLED = 256
 
 TABLES = frozenset(
     {"sigmoid", "tanh", "silu", "hardswish", "hardsigmoid", "gelu", "elu", "leaky_relu", "softplus", "erf"}
     | {"exp", "log", "rsqrt", "reciprocal", "pow", "sin", "cos", "floor", "ceil", "table"}
 )
 ARITHMETIC = frozenset({"add", "sub", "mul"})
+ELEMENTWISE = ARITHMETIC | TABLES | {"abs", "clamp", "maximum", "minimum"}
 # These only pick among their inputs' values, so inputs and output share one scale and may saturate alike.
 SELECTING = frozenset(
     {
@@ -79,16 +82,22 @@ def is_primitive(node: Node) -> bool:
             return max(x.shape) <= LONGEST_AXIS
         case "flip":
             return x.rank == 4 and x.shape[0] == 1 and node["axes"] in ((1,), (2,))
-    if node.rank > 4 and node.op in ARITHMETIC | TABLES | {"maximum", "minimum", "clamp"}:
-        return False
-    if node.op in ARITHMETIC or node.op in ("maximum", "minimum"):
-        return any(operand.shape == node.shape for operand in node.inputs)
-    return node.op in TABLES | SELECTING
+    if node.op not in ELEMENTWISE:
+        return node.op in SELECTING
+    whole = [operand.shape == node.shape for operand in node.inputs]
+    if node.rank > 4:  # Here Vela may write the result over a broadcast operand, and past its end.
+        fixed = [operand.op == "const" and operand.size == 1 for operand in node.inputs]
+        return node.rank == 5 and any(whole) and all(map(max, whole, fixed))
+    return any(whole)
 
 
 def selects(node: Node) -> bool:
     """A convolution that only moves values says so with a hint."""
     return node.op in SELECTING or node.op in ("gather", "where") or bool(node.hints.get("selects"))
+
+
+def _unrolls_too_far(node: Node) -> bool:
+    return max(node["stride"]) > LONGEST_STRIDE and math.prod(node.shape[:3]) > MOST_UNROLLED
 
 
 def _is_primitive_conv(node: Node) -> bool:
@@ -97,6 +106,8 @@ def _is_primitive_conv(node: Node) -> bool:
         return False
     if any(side >= reach[index // 2] for index, side in enumerate(node["padding"])) or x.shape[3] > LONGEST_AXIS:
         return False
+    if _unrolls_too_far(node):
+        return False
     if is_depthwise(node) or x.shape[3] == node.shape[3] == 1:
         return not strided  # Vela dies on it.
     return node["groups"] == 1 and not (strided and (any(node["padding"]) or node["dilation"] != (1, 1)))
@@ -104,7 +115,7 @@ def _is_primitive_conv(node: Node) -> bool:
 
 def _is_primitive_pool(node: Node) -> bool:
     kernel = node["kernel"]
-    if max(kernel) > LONGEST_POOL or pool_padding(node) is None:
+    if max(kernel) > LONGEST_POOL or pool_padding(node) is None or _unrolls_too_far(node):
         return False
     if not any(node["padding"]):
         return True

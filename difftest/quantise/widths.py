@@ -37,7 +37,10 @@ def _result_bits(node: Node, operands: list[int]) -> int:
 
 
 def match_widths(graph: Graph) -> Graph:
-    """Also give each reader a constant of its own, and make the NPU write every output."""
+    """Also give each reader a constant of its own, and make the NPU write every output.
+
+    An input that is only handed back needs no NPU, and stays as it is.
+    """
     built: dict[Node, Node] = {}
     bits: dict[Node, int] = {}
     converted: dict[tuple[Node, int], Node] = {}
@@ -53,7 +56,7 @@ def match_widths(graph: Graph) -> Graph:
     for node in graph.nodes:
         operands = [built[operand] for operand in node.inputs]
         width = max((bits[operand] for operand in operands), default=8)
-        if not is_primitive(node) or node.op in ("matmul", "argmax", "table"):
+        if not is_primitive(node) or node.op in ("matmul", "argmax", "table", "abs"):
             width = 8
         matched = tuple(having(operand, width, node) for operand in operands)
         built[node] = node if matched == node.inputs else node.on(*matched)
@@ -61,6 +64,8 @@ def match_widths(graph: Graph) -> Graph:
 
     def output(node: Node) -> Node:
         source = node.inputs[0] if node.op == "reshape" else node
+        if node.op == "input" and not graph.users[node]:
+            return node
         if source.op == "input" and node.dtype == "float32":
             return rescaled(node)
         return having(node, 8, node)

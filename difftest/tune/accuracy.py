@@ -16,6 +16,7 @@ from difftest.samples import Batch, Samples, transposed
 from difftest.score import Score, decibels, score
 
 FLOAT_AGREEMENT_DB = 80.0
+_NUDGE_SLACK_DB = 20.0  # Each operator rounds, where the nudge is one step of the inputs alone.
 # Each way of choosing ranges, with the lead in dB that it needs over the first. A wide margin is a sure cost in
 # rounding against a chance of clipping, so it needs the most.
 POLICIES = {Policy(0.7, 0.06): 0.0, EXTREMES: 0.3, Policy(0.7, 1.0): 1.0, Policy(4.0, 1.0): 3.0}
@@ -34,10 +35,17 @@ def fake_quantised(model: Quantised, batch: Batch) -> list[np.ndarray]:
     return as_model_gives(model.graph, simulate(model, inputs_for(model.graph, batch)))
 
 
-def keeps_function(graph: Graph, batch: Batch) -> bool:
+def keeps_function(graph: Graph, original: Graph, batch: Batch) -> bool:
+    """An output that float rounding alone can change, such as the mean of a norm, need only agree as far as that."""
     few = batch.first(2)
     result = score(few.outputs, as_model_gives(graph, run(graph, inputs_for(graph, few))))
-    return all(each.sqnr_db >= (20 if each.is_integer else FLOAT_AGREEMENT_DB) for each in result.outputs)
+    needed = np.array([20 if each.is_integer else FLOAT_AGREEMENT_DB for each in result.outputs])
+    if (result.each_db < needed).any():
+        inputs = inputs_for(original, few)
+        nudged = [np.nextafter(x, np.float32(np.inf)) if x.dtype == np.float32 else x for x in inputs]
+        steadiness = np.array(score(run(original, inputs), run(original, nudged)).each_db)
+        needed = np.minimum(needed, steadiness - _NUDGE_SLACK_DB)
+    return bool((result.each_db >= needed).all())
 
 
 def quantise(

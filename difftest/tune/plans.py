@@ -58,7 +58,7 @@ class Planner:
             found.append(self._sharpened(min(found, key=self._rank)))
         seen: set[bytes] = set()
         for plan in self._or_plainer(sorted(found, key=self._rank)):
-            if signature(plan.graph) not in seen and accuracy.keeps_function(plan.graph, self.samples.search):
+            if signature(plan.graph) not in seen and accuracy.keeps_function(plan.graph, self.start, self.samples.search):
                 seen.add(signature(plan.graph))
                 yield plan
 

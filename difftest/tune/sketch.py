@@ -133,7 +133,7 @@ class _Sketch:
     def _elementwise(self, node: Node, inputs: list[str]) -> str:
         source = self.bits[node.inputs[0]]
         summed = node.op in ("add", "sub")
-        scales = (1.0, 1.0) if not summed else (2.0**19, 0.7 * 2**19) if source == 8 else (2.0**11, 2.0**11)
+        scales = (1.0,) * len(inputs) if not summed else (2.0**19, 0.7 * 2**19) if source == 8 else (2.0**11, 2.0**11)
         operands = [
             self._rescale(name, operand.shape, source, 32, scale)
             for name, operand, scale in zip(inputs, node.inputs, scales, strict=True)

@@ -44,9 +44,10 @@ def test_synthetic_samples_are_structured_only_if_the_example_is(shape):
 
 
 def test_counts_follow_the_work():
-    assert counts.for_synthetic(counts.Work(8_000, 4_000, 12_000, 2, 600_000)) == (16, 8, 12)
-    assert counts.for_synthetic(counts.Work(3_000, 10, 100_000, 20, 2_000_000)) == (64, 32, 128)
-    assert counts.for_synthetic(counts.Work(150_000, 1_000, 20_000_000, 150, 300_000_000)) == (8, 2, 4)
+    assert counts.for_synthetic(counts.Work(8_000, 4_000, 4_000, 12_000, 2, 600_000)) == (16, 8, 12)
+    assert counts.for_synthetic(counts.Work(3_000, 2_990, 10, 100_000, 20, 2_000_000)) == (93, 32, 128)
+    assert counts.for_synthetic(counts.Work(2_020, 20, 2_000, 4_000, 1, 40_000)) == (256, 8, 12)
+    assert counts.for_synthetic(counts.Work(150_000, 149_000, 1_000, 20_000_000, 150, 300_000_000)) == (8, 2, 4)
 
 
 def test_every_way_to_save_samples_reads_the_same(tmp_path):
