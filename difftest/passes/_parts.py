@@ -9,7 +9,7 @@ import numpy as np
 
 from difftest.graph import build
 from difftest.graph.ir import Node
-from difftest.quantise.widths import wide
+from difftest.quantise.widths import rescaled, wide
 
 _MOST_RUNS = 24
 _LARGEST_MATRIX = 1 << 18
@@ -47,6 +47,15 @@ def like(original: Node, made: Node) -> Node:
 def copied(x: Node) -> Node:
     """The same values in the same scale, through the elementwise unit."""
     return build.binary("maximum", x, -np.inf)
+
+
+def is_copy(x: Node) -> bool:
+    return x.op == "maximum" and x.inputs[1].op == "const" and x.inputs[1]["value"].max() == -np.inf
+
+
+def least_after(x: Node) -> Node:
+    """Minus infinity, as a value that the compilers cannot have without reading a corner of `x`."""
+    return build.binary("minimum", rescaled(build.window(x, [0] * x.rank, [1] * x.rank)), -np.inf)
 
 
 def moving(conv: Node) -> Node:

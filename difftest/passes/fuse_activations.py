@@ -7,6 +7,7 @@ straight before it. Anywhere else it is a pass over the whole tensor.
 """
 
 from difftest.graph.ir import Graph, Node
+from difftest.passes._parts import is_copy
 from difftest.passes.base import Kind, rewrite
 from difftest.quantise.primitives import ARITHMETIC, TABLES
 
@@ -19,9 +20,7 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
         return []
 
     def passes_through(x: Node) -> bool:
-        return x.op in _BETWEEN or (
-            x.op == "maximum" and x.inputs[1].op == "const" and x.inputs[1]["value"].max() == -float("inf")
-        )
+        return x.op in _BETWEEN or is_copy(x)
 
     def fuses(x: Node) -> bool:
         if graph.only_user(x) is None:

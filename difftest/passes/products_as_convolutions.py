@@ -18,6 +18,8 @@ from difftest.passes.base import Kind, rewrite
 from difftest.quantise.primitives import is_primitive
 from difftest.quantise.widths import wide
 
+_MOST_COLUMNS = 16
+
 
 @rewrite(Kind.LOWERS, "runs a matrix product as a convolution")
 def PASS(node: Node, graph: Graph) -> list[Node]:
@@ -45,7 +47,23 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
         # Vela's cost grows with the number of columns, so the transposed product may be the cheaper one.
         swap = [*range(node.rank - 2), node.rank - 1, node.rank - 2]
         ways.append(build.transpose(_batched(build.matmul(build.transpose(b, swap), build.transpose(a, swap))), swap))
+    if min(*a.shape[-2:], b.shape[-1]) > 1 and b.shape[-1] <= _MOST_COLUMNS and a.shape[:-2] == node.shape[:-2]:
+        ways.append(_by_columns(node))
     return ways
+
+
+def _by_columns(node: Node) -> Node:
+    """As Vela does it, but with the rows in a shape that fills the NPU's blocks."""
+    a, b = node.inputs
+    if math.prod(b.shape[:-2]) == 1:
+        rows, b = as_image(a), build.reshape(b, (1, 1, *b.shape[-2:]))
+    else:
+        b = build.tile(b, [*np.floor_divide(a.shape[:-2], b.shape[:-2]), 1, 1])
+        rows, b = (build.reshape(x, (1, -1, *x.shape[-2:])) for x in (a, b))
+    columns = build.transpose(b, (0, 1, 3, 2))
+    terms = [wide(build.binary("mul", rows, build.narrow(columns, 2, at, 1))) for at in range(b.shape[3])]
+    ones = np.ones((1, 1, 1, a.shape[-1]))
+    return build.reshape(build.concat([build.conv(each, ones) for each in terms], 3), node.shape)
 
 
 def _batched(node: Node) -> Node:

@@ -7,6 +7,7 @@ for its other readers too.
 """
 
 from difftest.graph.ir import Graph, Node
+from difftest.passes._parts import is_copy
 from difftest.passes.base import Kind, rewrite
 from difftest.quantise.widths import rescaled
 
@@ -15,12 +16,16 @@ from difftest.quantise.widths import rescaled
 def PASS(node: Node, graph: Graph) -> list[Node]:
     if node.op not in ("concat", "pad", "maximum", "minimum") or node.dtype != "float32":
         return []
+    if is_copy(node) and (user := graph.only_user(node)) is not None and user.op in ("concat", "pad"):
+        return []  # That user's rewrite takes the copy's place.
 
     def is_shared(x: Node) -> bool:
         if x.op == "const":
             return False
-        return graph.only_user(x) is None or (x.op in ("reshape", "permute", "slice") and is_shared(x.inputs[0]))
+        passes_on = x.op in ("reshape", "permute", "slice") or is_copy(x)
+        return graph.only_user(x) is None or (passes_on and is_shared(x.inputs[0]))
 
-    shared = [x for x in dict.fromkeys(node.inputs) if is_shared(x)]
+    sources = {x: x.inputs[0] if is_copy(x) and graph.only_user(x) else x for x in node.inputs}
+    shared = list(dict.fromkeys(source for x, source in sources.items() if is_shared(x)))
     choices = [[x] for x in shared] + [shared] * (len(shared) > 1)
-    return [node.on(*(rescaled(x) if x in chosen else x for x in node.inputs)) for chosen in choices]
+    return [node.on(*(rescaled(sources[x]) if sources[x] in chosen else x for x in node.inputs)) for chosen in choices]

@@ -10,9 +10,9 @@ import numpy as np
 
 from difftest.graph import build
 from difftest.graph.ir import Graph, Node
+from difftest.passes._parts import least_after
 from difftest.passes.base import Kind, rewrite
 from difftest.quantise.primitives import ARITHMETIC
-from difftest.quantise.widths import rescaled
 
 _SMALLEST = 128
 
@@ -24,7 +24,6 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
     constant, x = sorted(node.inputs, key=lambda operand: operand.op != "const")
     if constant.op != "const" or x.op == "const" or not 1 < constant.size < node.size:
         return []
-    anchor = build.binary("minimum", rescaled(build.window(x, [0] * x.rank, [1] * x.rank)), -np.inf)
-    staged = build.reshape(build.binary("maximum", build.reshape(constant, [-1]), anchor), constant.shape)
+    staged = build.reshape(build.binary("maximum", build.reshape(constant, [-1]), least_after(x)), constant.shape)
     whole = build.const(np.broadcast_to(constant["value"], node.shape))
     return [node.on(*(way if operand is constant else operand for operand in node.inputs)) for way in (staged, whole)]

@@ -30,7 +30,6 @@ class Calibration:
         self.graph = match_widths(graph)
         self._groups = groups_of(self.graph)
         self._readers = {node: readers for group in self._groups for node, readers in group.read.items()}
-        self._members = {node: group.members for group in self._groups for node in group.members}
         self._tails: dict[Node, tuple[Tail, Tail]] = {}
         self._means: dict[Node, np.ndarray] = {}
         run(self.graph, inputs, self._observe)
@@ -52,11 +51,12 @@ class Calibration:
         encodings: dict[Node, Encoding] = {}
         for group in self._groups:
             spans = [self._span(node, group, policy) for node in group.read]
+            spans = [
+                (-b, -a) if node in group.mirrored else (a, b) for node, (a, b) in zip(group.read, spans, strict=True)
+            ]
             low, high = min((span[0] for span in spans), default=0), max((span[1] for span in spans), default=0)
-            encodings |= dict.fromkeys(group.members, Encoding.covering(low, high, group.bits))
-        for node in self.graph.nodes:
-            if node.hints.get("mirrors") and node in encodings and encodings[node].bits == encodings[node.inputs[0]].bits:
-                encodings |= dict.fromkeys(self._members[node], encodings[node.inputs[0]].mirrored())
+            encoding = Encoding.covering(low, high, group.bits)
+            encodings |= {node: encoding.mirrored() if node in group.mirrored else encoding for node in group.members}
         filters = {
             node: quantise_filter(node, encodings[node.inputs[0]], encodings[node], means)
             for node, means in self._means.items()

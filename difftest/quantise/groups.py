@@ -19,6 +19,7 @@ class Group:
     members: list[Node]
     read: dict[Node, list[Node | None]]
     bits: int
+    mirrored: set[Node]  # the members that an odd number of exact negations puts in the mirror image of the scale
 
 
 def groups_of(graph: Graph) -> list[Group]:
@@ -34,22 +35,35 @@ def groups_of(graph: Graph) -> list[Group]:
         )
     ]
     bits = bits_of(graph)
-    shared = networkx.utils.UnionFind(quantised)
+    negations = {node for node in on_codes if node.hints.get("mirrors") and bits[node] == bits[node.inputs[0]]}
+    links = networkx.Graph()
+    links.add_nodes_from(quantised)
     named: dict[object, Node] = {}
-    for node in on_codes:
+    for node in filter(on_codes.__contains__, graph.nodes):
         if "scale" in node.hints:
-            shared.union(node, named.setdefault((node.hints["scale"], bits[node]), node))
-        if selects(node) or node.op == "avg_pool":
-            shared.union(node, *(x for x in node.inputs if x.dtype == "float32"))
+            links.add_edge(node, named.setdefault((node.hints["scale"], bits[node]), node))
+        if node in negations:
+            links.add_edge(node, node.inputs[0], negates=True)
+        elif selects(node) or node.op == "avg_pool":
+            links.add_edges_from((node, x) for x in node.inputs if x.dtype == "float32")
         elif node.op in ("add", "sub") and bits[node.inputs[0]] == 16:
             # Vela only fuses ExecuTorch's 16-bit addition if both scales are the same.
-            shared.union(*node.inputs)
+            links.add_edge(*node.inputs)
+
+    def computes(user: Node, operand: Node) -> bool:
+        return user not in on_codes or not (selects(user) or (user in negations and operand is user.inputs[0]))
 
     groups: dict[Node, Group] = {}
     for node in quantised:
-        group = groups.setdefault(shared[node], Group([], {}, bits[node]))
+        if node not in groups:
+            groups[node] = Group([], {}, bits[node], set())
+            for known, found in networkx.bfs_edges(links, node):
+                groups[found] = groups[node]
+                if (known in groups[node].mirrored) != ("negates" in links.edges[known, found]):
+                    groups[node].mirrored.add(found)
+        group = groups[node]
         group.members.append(node)
-        readers: list[Node | None] = [user for user in graph.users[node] if user not in on_codes or not selects(user)]
+        readers: list[Node | None] = [user for user in graph.users[node] if computes(user, node)]
         if readers or node in graph.outputs or not graph.users[node]:
             group.read[node] = [*readers, None] if node in graph.outputs or not readers else readers
-    return list(groups.values())
+    return [group for node, group in groups.items() if node is group.members[0]]

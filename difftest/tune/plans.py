@@ -22,6 +22,7 @@ from difftest.tune.settle import settle
 _CAREFUL_VALUES = 4e8
 _FEWEST_TRIALS, _MOST_TRIALS = 4, 60
 _SHARPENED_SITES = 8
+_OPTIONAL = (Kind.FOLDS, Kind.SPEEDS)
 # The search samples are few, so it aims a little above the bound.
 _AIM_ABOVE_DB = 0.4
 _STAND_IN_SLACK_DB, _STAND_IN_SLACK = 1.0, 1.1
@@ -55,10 +56,13 @@ class Planner:
         found = [quick]
         if any(self._excess(quick)):
             found.append(self._searched(Search(self.passes, self.price, self._aim, self._judge)))
+            found += self._without_a_pass(min(found, key=self._rank))
             found.append(self._sharpened(min(found, key=self._rank)))
         seen: set[bytes] = set()
         for plan in self._or_plainer(sorted(found, key=self._rank)):
-            if signature(plan.graph) not in seen and accuracy.keeps_function(plan.graph, self.start, self.samples.search):
+            if signature(plan.graph) not in seen and accuracy.keeps_function(
+                plan.graph, self.start, self.samples.search
+            ):
                 seen.add(signature(plan.graph))
                 yield plan
 
@@ -66,6 +70,21 @@ class Planner:
         yield from found
         search = Search(self.passes, self.price, self._aim)
         yield self._plan(search.run(self.start, kinds=[Kind.FOLDS]), search.journal)
+
+    def _without_a_pass(self, plan: Plan) -> list[Plan]:
+        """The search is greedy, so an early gain can bar the only way to stay within the cycles and memory allowed."""
+
+        def excess(cost: Cost) -> tuple[float, ...]:
+            return cost.cpu_ops, *self.bounds.excess((), *cost[1:4])
+
+        optional = [each for each in self.passes if each.name in plan.journal.kept and each.kind in _OPTIONAL]
+        for each in optional[: self._trials // 4] if any(excess(plan.cost)[1:]) else ():
+            search = Search([other for other in self.passes if other is not each], self.price, self._aim)
+            graph = search.run(self.start)
+            if excess(self.price(graph)) < excess(plan.cost):
+                search.journal.decline(each, graph.outputs[0], "it would take the model out of bounds")
+                return [self._plan(graph, search.journal)]
+        return []
 
     def _with_stand_ins(self, bounds: Bounds) -> Bounds:
         if bounds.sqnr_db is not None:

@@ -166,7 +166,9 @@ def _resize(node: Node, _kit: Kit) -> Step:
         # Vela fails on a batch, but at a whole factor the images can stand one above the other.
         def stacked(x: Any) -> Any:
             tall = tf.reshape(x, (1, batch * height, width, channels))
-            return tf.reshape(tf.raw_ops.ResizeNearestNeighbor(images=tall, size=(batch * size[0], size[1])), node.shape)
+            return tf.reshape(
+                tf.raw_ops.ResizeNearestNeighbor(images=tall, size=(batch * size[0], size[1])), node.shape
+            )
 
         return stacked
     if node["mode"] == "nearest":

@@ -22,6 +22,9 @@ _SKIPPED = (
     arm_passes.FuseIdenticalInputTransformsPass,
     arm_passes.MoveDataMovementOpsToSmallerDtypePass,
     arm_passes.DecomposeLargeStrideMaxPool2dForU55Pass,
+    # These respell a transpose, and Vela may take twice as long over the new spelling.
+    arm_passes.CanonicalizeViewCopyPermutePass,
+    arm_passes.RewriteHighRankSingletonPermutePass,
 )
 # Their limits on strides, kernels and batches are tighter than Vela's, which `quantise.primitives` keeps to.
 _TRUSTED = (
