@@ -96,6 +96,11 @@ class _TfliteProgram(Program):
             needed = {*file.outputs, *(index for stage in self._stages for index in stage.inputs)}
             given = {*file.inputs, *(index for stage in self._stages for index in stage.outputs)}
             self._initial = {index: file.initial_value(index) for index in needed - given | needed & file.variables}
+            written = {*file.inputs, *self._initial}
+            for stage in self._stages:
+                if not written.issuperset(stage.inputs):
+                    raise Unsupported("a tensor that one partition takes before a later one gives it is not modelled")
+                written.update(stage.outputs)
             self.inputs, self.outputs = list(map(file.spec, file.inputs)), list(map(file.spec, file.outputs))
 
     def _execute(self, inputs: list[np.ndarray]) -> list[np.ndarray]:

@@ -16,6 +16,7 @@ _LOADING = ("export", "samples")
 _KNOCK_ON = re.compile(
     r"converts between int8 and float|without a reason|not (marked as )?quantized|float32|partition", re.IGNORECASE
 )
+_LAYOUT = ("reshape", "transpose", "split")
 _PARTICULARS = (
     (r"(?:\.{0,2}/[\w.+-]+){2,}", " "),  # paths
     (r"(?<!\w)'[^']*'|\"[^\"]*\"", " "),  # quoted names
@@ -101,10 +102,13 @@ def _fallbacks(name: str, leg: Leg, kinds: dict[str, str]) -> Iterator[Sign]:
     """One for each step that was refused for its own sake."""
     working = [op for op in leg["cpu_ops"] if "quantize" not in op["op"].lower()]
     refused = [op for op in working if not _KNOCK_ON.search(op["reason"])]
+    working.sort(key=lambda op: op["op"].lower() in _LAYOUT)
     first_of_step = {op["source"] or op["op"]: op for op in reversed(refused or working[:1] or leg["cpu_ops"][:1])}
     for op in first_of_step.values():
         message = f"{op['op']} runs on the CPU: {op['reason']}"
-        yield Sign(name, "partition", "fallback", _kind(op, kinds), signature(op["reason"]), message)
+        # TFLite's operator says what was refused, however the step was spelt.
+        operator = op["op"].lower() if name == "tflite" else _kind(op, kinds)
+        yield Sign(name, "partition", "fallback", operator, signature(op["reason"]), message)
 
 
 def _costliest(leg: Leg, tflite: Leg, kinds: dict[str, str]) -> str:

@@ -54,6 +54,17 @@ def pool_padding(node: Node) -> tuple[list[int], bool] | None:
     return None
 
 
+def tap_shares(node: Node) -> np.ndarray:
+    """For each tap of a convolution, [rows, columns], the share of the windows in which it does not read padding."""
+    shares = []
+    for axis, taps in enumerate(kernel_of(node)):
+        starts = np.arange(node.shape[1 + axis]) * node["stride"][axis] - node["padding"][2 * axis]
+        offsets = np.arange(taps) * node["dilation"][axis]
+        inside = np.searchsorted(starts, node.inputs[0].shape[1 + axis] - offsets) - np.searchsorted(starts, -offsets)
+        shares.append(inside / len(starts))
+    return np.outer(*shares).astype(np.float32)
+
+
 def real_share(node: Node) -> np.ndarray:
     """For each window of a pool, [rows, columns], the share of it that is not padding."""
     shares = []

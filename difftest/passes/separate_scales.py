@@ -9,6 +9,7 @@ for its other readers too.
 from difftest.graph.ir import Graph, Node
 from difftest.passes._parts import is_copy
 from difftest.passes.base import Kind, rewrite
+from difftest.quantise.primitives import selects
 from difftest.quantise.widths import rescaled
 
 
@@ -22,7 +23,7 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
     def is_shared(x: Node) -> bool:
         if x.op == "const":
             return False
-        passes_on = x.op in ("reshape", "permute", "slice") or is_copy(x)
+        passes_on = (selects(x) and len(x.inputs) == 1) or is_copy(x)
         return graph.only_user(x) is None or (passes_on and is_shared(x.inputs[0]))
 
     sources = {x: x.inputs[0] if is_copy(x) and graph.only_user(x) else x for x in node.inputs}

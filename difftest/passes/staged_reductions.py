@@ -1,7 +1,7 @@
 """Means and sums of any size as convolutions, and maxima and minima as pools, in stages where that is cheaper.
 
 Identity: a sum is a convolution with equal weights, and a reduction over n = f * m values is one over m, then one
-over f. min(x) = -max(-x).
+over f. min(x) = -max(-x), and either is that of the elementwise extreme of x's halves.
 
 Cause: ExecuTorch averages with a pool, whose output keeps the input's scale and so only a few levels. A reduction over
 one channel uses one lane of the NPU. Vela 5.2.0 also drops a slice that feeds one of its own reductions, in both
@@ -29,15 +29,29 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
     if node.op not in ("mean", "sum", "amax", "amin"):
         return []
     x, axes = node.inputs[0], node["axes"]
+    by_halves = [_by_halves(node)] if node.op in ("amax", "amin") else []
     if node.op == "amin":
-        return [_negated(build.reduce("amax", _negated(x), axes))]
+        return [_negated(build.reduce("amax", _negated(x), axes)), *by_halves]
     first = axes[-1]
     while first > axes[0] and (first - 1 in axes or x.shape[first - 1] == 1):
         first -= 1
     if first > axes[0]:
         runs = [[a for a in axes if a < first], [a for a in axes if a >= first]]
-        return [_then(node, build.reduce(node.op, x, one), other) for one, other in (runs, runs[::-1])]
-    return [build.reshape(way, node.shape) for way in _ways(node, around(x, first, axes[-1]))]
+        return [_then(node, build.reduce(node.op, x, one), other) for one, other in (runs, runs[::-1])] + by_halves
+    return [build.reshape(way, node.shape) for way in _ways(node, around(x, first, axes[-1]))] + by_halves
+
+
+def _by_halves(node: Node) -> Node:
+    """The halves of an odd length share a value, which changes no maximum."""
+    x = node.inputs[0]
+    for axis in node["axes"]:
+        rows = x if x.rank <= 4 else around(x, axis, axis)
+        place = axis if rows is x else 2
+        while (count := rows.shape[place]) > 1:
+            halves = (build.narrow(rows, place, start, count - count // 2) for start in (0, count // 2))
+            rows = build.binary("maximum" if node.op == "amax" else "minimum", *halves)
+        x = build.reshape(rows, (*x.shape[:axis], 1, *x.shape[axis + 1 :]))
+    return x
 
 
 def _negated(x: Node) -> Node:

@@ -12,7 +12,7 @@ from difftest.graph.to_torch import apply, apply_to_each, run
 from difftest.quantise.groups import Group, groups_of
 from difftest.quantise.primitives import TABLES, is_primitive
 from difftest.quantise.ranges import EXTREMES, Encoding, Policy, Tail, fit, unsaturated
-from difftest.quantise.weights import Filter, quantise_filter
+from difftest.quantise.weights import Channels, Filter, quantise_filter
 from difftest.quantise.widths import match_widths
 
 
@@ -31,13 +31,16 @@ class Calibration:
         self._groups = groups_of(self.graph)
         self._readers = {node: readers for group in self._groups for node, readers in group.read.items()}
         self._tails: dict[Node, tuple[Tail, Tail]] = {}
-        self._means: dict[Node, np.ndarray] = {}
+        self._channels: dict[Node, Channels] = {}
         run(self.graph, inputs, self._observe)
 
     def _observe(self, node: Node, operands: Sequence[torch.Tensor]) -> torch.Tensor:
         value = apply_to_each(node, operands)
         if node.op == "conv":
-            self._means[node] = operands[0].mean((0, 1, 2, 3)).nan_to_num(0, 0, 0).numpy()
+            rows = operands[0].reshape(-1, operands[0].shape[-1])
+            means = rows.mean(0)
+            variances = (rows.square().mean(0) - means.square()).clamp(min=0)
+            self._channels[node] = Channels(*(each.nan_to_num(0, 0, 0).numpy() for each in (means, variances)))
         if node in self._readers:
             # An argmax only compares the winners with their nearest rivals.
             ranked = all(reader is not None and reader.op == "argmax" for reader in self._readers[node])
@@ -58,8 +61,8 @@ class Calibration:
             encoding = Encoding.covering(low, high, group.bits)
             encodings |= {node: encoding.mirrored() if node in group.mirrored else encoding for node in group.members}
         filters = {
-            node: quantise_filter(node, encodings[node.inputs[0]], encodings[node], means)
-            for node, means in self._means.items()
+            node: quantise_filter(node, encodings[node.inputs[0]], encodings[node], channels)
+            for node, channels in self._channels.items()
             if is_primitive(node)
         }
         return Quantised(self.graph, encodings, filters)

@@ -9,6 +9,8 @@ import torch
 
 _MOST_TAIL_VALUES = 2048
 _VALUES_FOR_TAIL_SLOPE = 12
+_POINTS_IN_A_CODE = 2
+_STEEPEST = 256  # A table that changes by more than this part of its range between two points has a step there.
 
 
 class Policy(NamedTuple):
@@ -115,7 +117,10 @@ def unsaturated(
     tolerance = np.ptp(values) / (1024 if bits == 8 else 32768)
 
     def flat_run(ordered: np.ndarray) -> int:
-        return int((np.maximum.accumulate(ordered) - np.minimum.accumulate(ordered) <= tolerance).sum()) - 1
+        length = int((np.maximum.accumulate(ordered) - np.minimum.accumulate(ordered) <= tolerance).sum())
+        # Rounding the zero point moves the end by up to a code, which must not take it across a step.
+        jumps = length < len(ordered) and abs(ordered[length] - ordered[length - 1]) > np.ptp(values) / _STEEPEST
+        return max(length - 1 - _POINTS_IN_A_CODE * jumps, 0)
 
     first, last = flat_run(values), len(points) - 1 - flat_run(values[::-1])
     return (float(points[first]), float(points[last])) if first < last else (low, high)

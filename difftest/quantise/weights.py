@@ -1,15 +1,24 @@
 """Int8 weights with a scale for each output channel, and 32-bit biases."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from difftest.graph.ir import Node
+from difftest.graph.windows import tap_shares
 from difftest.quantise.ranges import Encoding
 
 # Mapping the largest weight a little below 127 often rounds the rest better, and makes small ratios exact.
 _PEAKS = (127, 126, 125, 124, 123, 122, 121, 120)
 _LARGEST_BIAS = 2.0**30
+
+
+class Channels(NamedTuple):
+    """Of a convolution's input."""
+
+    means: np.ndarray
+    variances: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -27,19 +36,30 @@ def plain_scale(weight: np.ndarray) -> np.ndarray:
     return np.maximum(np.abs(weight).max((1, 2, 3)), 1e-20) / 127
 
 
-def quantise_filter(node: Node, source: Encoding, result: Encoding, channel_means: np.ndarray) -> Filter:
-    weight = node["weight"]
+def quantise_filter(node: Node, source: Encoding, result: Encoding, channels: Channels) -> Filter:
+    shares = tap_shares(node)[:, :, None]
+    weight = node["weight"] * (shares > 0)  # A tap that only reads padding has no say in the scale.
     bias = np.zeros(len(weight)) if node["bias"] is None else node["bias"].astype(np.float64)
+    means, variances = (
+        np.repeat(values.reshape(node["groups"], 1, 1, -1), len(weight) // node["groups"], 0) for values in channels
+    )
+
+    def lost(scale: np.ndarray) -> np.ndarray:
+        return weight - rounded(weight, scale) * scale.reshape(-1, 1, 1, 1)
+
+    def noise(error: np.ndarray) -> np.ndarray:
+        # Near the edges a tap's share of the mean comes and goes, and the bias cannot follow it.
+        at_edges = (error * means).sum(3, keepdims=True) ** 2 * shares * (1 - shares)
+        return (error**2 * variances * shares).sum((1, 2, 3)) + at_edges.sum((1, 2, 3))
+
     choices = np.stack([plain_scale(weight) * np.float32(127 / peak) for peak in _PEAKS])
-    errors = [((rounded(weight, s) * s.reshape(-1, 1, 1, 1) - weight) ** 2).sum((1, 2, 3)) for s in choices]
-    scale = choices[np.argmin(errors, 0), np.arange(len(weight))]
+    scale = choices[np.argmin([noise(lost(each)) for each in choices], 0), np.arange(len(weight))]
     # A channel of tiny weights still needs room for its bias, and a multiplier that the NPU can hold.
     floor = np.maximum(np.abs(bias) / _LARGEST_BIAS, result.scale * 2.0**-24) / source.scale
     scale = np.maximum(scale, floor).astype(np.float32)
-    codes = rounded(weight, scale)
 
     # Rounded weights shift each channel's mean, which no later average removes; the bias takes the shift back.
-    lost = (weight - codes * scale.reshape(-1, 1, 1, 1)).sum((1, 2)).reshape(node["groups"], -1, weight.shape[3])
-    shift = (lost * channel_means.reshape(node["groups"], 1, -1)).sum(2).reshape(-1)
+    shift = (lost(scale) * shares * means).sum((1, 2, 3))
     steps = np.rint((bias + shift) / (scale.astype(np.float64) * source.scale))
-    return Filter(codes, scale, np.clip(steps, -1.9 * _LARGEST_BIAS, 1.9 * _LARGEST_BIAS).astype(np.int32))
+    limit = 1.9 * _LARGEST_BIAS
+    return Filter(rounded(weight, scale), scale, np.clip(steps, -limit, limit).astype(np.int32))

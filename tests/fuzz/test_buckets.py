@@ -60,6 +60,14 @@ def test_a_fallback_is_put_down_to_the_step_that_was_refused(graph):
     assert sign.key == ("stock", "partition", "fallback", "conv", "stride is too long")
 
 
+def test_a_tflite_fallback_has_one_name_for_a_module_and_a_function(graph):
+    def keys(module):
+        refused = {"op": "CONV_2D", "module": module, "source": "", "reason": "Stride 5 is too long"}
+        return [sign.key for sign in signs(graph("conv 0"), {"tflite": compiled(cpu_ops=[refused])})]
+
+    assert keys("conv1") == keys("") == [("tflite", "partition", "fallback", "conv_2d", "stride is too long")]
+
+
 def test_extra_cycles_are_put_down_to_the_layer_that_lost_most(graph):
     def costing(*cycles):
         modules = zip(("conv1", "depthwise2"), cycles, strict=True)

@@ -265,7 +265,10 @@ def argmax_on_npu(draw):
 
 @site
 def split_pools(draw):
-    return pool(draw, image(draw, most=24))
+    far_apart = build.pool(
+        one_of(draw, "max_pool", "avg_pool"), tensor(1, *pair(draw, 90, 100), 2), pair(draw, 2, 7), pair(draw, 4, 5)
+    )
+    return one_of(draw, far_apart, *[pool(draw, image(draw, most=24))] * 3)
 
 
 @site
@@ -335,7 +338,10 @@ def legal_convolutions(draw):
         tensor(2, 5, 4, 4, 4), values(6, 2, 3, 1, 2), values(6), (2, 1, 1), (1, 1, 0, 0, 0, 0), (2, 1, 1), 2
     )
     tall = build.conv(tensor(1, 80, 3, 2), values(2, between(draw, 65, 80), 2, 2), values(2), padding=(3, 0, 0, 0))
-    return one_of(draw, volume, tall, *[conv(draw, image(draw, one_of(draw, 1, 4, 16, 24), most=16), stride=7)] * 6)
+    far_apart = build.conv(tensor(1, 70, 75, 2), values(3, 5, 5, 2), values(3), pair(draw, 4, 5), (2, 2, 2, 2))
+    return one_of(
+        draw, volume, tall, far_apart, *[conv(draw, image(draw, one_of(draw, 1, 4, 16, 24), most=16), stride=7)] * 6
+    )
 
 
 @site
@@ -384,6 +390,27 @@ def pack_lanes(draw):
     other = tensor(*(one_of(draw, 1, size) for size in x.shape))
     return one_of(
         draw, unary("tanh", x), binary("sub", other, x), build.permute(x, draw(st.permutations(range(x.rank))))
+    )
+
+
+@site
+def work_in_place(draw):
+    x = tensor(*one_of(draw, (16, 32), (2, 4, 8, 8), (1, 2, 4, 8, 8)))
+    y = one_of(draw, binary("mul", x, x), unary("tanh", binary("sub", 2.0, x)), binary("add", x, tensor(*x.shape)))
+    moved = build.reshape(y, (1, 8, 4, 16))
+    return one_of(draw, lambda: moved, lambda: conv(draw, moved), lambda: pool(draw, moved))()
+
+
+@site
+def merge_layers(draw):
+    x = image(draw)
+    y = one_of(draw, lambda: conv(draw, x, groups=1), lambda: build.linear(x, values(6, x.shape[3]), values(6)))()
+    flat, mixing = build.reshape(y, (-1, y.shape[3])), values(2, y.shape[3])
+    return one_of(
+        draw,
+        build.linear(flat, mixing, values(2)),
+        build.conv(y, mixing[:, None, None]),
+        build.reduce(one_of(draw, "sum", "mean"), y, [3]),
     )
 
 
