@@ -26,12 +26,13 @@ def shared():
 
 @pytest.fixture(scope="session")
 def tensorflow():
-    """Calls a name in `twin/tensorflow_side.py`, such as "tflite.convert", in one child process.
+    """Calls a name in one child process: "module:name", or one in `twin/tensorflow_side.py` such as "tflite.convert".
 
     TensorFlow and PyTorch abort when they share a process.
     """
-    folder = str(Path(__file__).parent / "twin")
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), site.addsitedir, (folder,)) as child:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child:
+        for folder in ("twin", "execute"):
+            child.submit(site.addsitedir, str(Path(__file__).parent / folder)).result()
 
         def call(name, *arguments):
             return child.submit(operator.call, _InChild(name), *arguments).result()
@@ -46,7 +47,7 @@ class _InChild:
         self.name = name
 
     def __reduce__(self):
-        return pkgutil.resolve_name, (f"tensorflow_side:{self.name}",)
+        return pkgutil.resolve_name, (self.name if ":" in self.name else f"tensorflow_side:{self.name}",)
 
 
 @pytest.fixture(scope="session")

@@ -27,7 +27,8 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
             return False
         if passes_through(x):
             return all(fuses(operand) for operand in x.inputs if x.op != "maximum" or operand.op != "const")
-        return x.op == "conv" or x.op in ARITHMETIC
+        clamps_a_pool = node.op == "clamp" and x.op in ("max_pool", "avg_pool") and x.shape[0] == 1
+        return x.op == "conv" or x.op in ARITHMETIC or clamps_a_pool
 
     def moved(x: Node) -> Node:
         if x.op == "const":

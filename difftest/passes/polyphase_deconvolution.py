@@ -11,7 +11,7 @@ import numpy as np
 
 from difftest.graph import build
 from difftest.graph.ir import Graph, Node
-from difftest.graph.windows import is_depthwise
+from difftest.graph.windows import is_depthwise, reach_of
 from difftest.passes._parts import conv_at, dense_weight, in_bands, interleave, spread
 from difftest.passes.base import Kind, rewrite
 
@@ -28,7 +28,18 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
         # Cropping to an odd size needs the result twice in memory, unless it is made in bands.
         bands = [count for count in (2, 4, 8, 16) if count * step <= height]
         ways += [in_bands(height, count, step, lambda top, rows: _rows(node, top, rows, dense=True)) for count in bands]
+    if node.shape[0] > 1 and reach_of(node)[0] <= step and min(node["padding"][:2]) >= 0:
+        ways.append(_as_one_image(node))
     return ways
+
+
+def _as_one_image(node: Node) -> Node:
+    """Where no two rows overlap, the batch can stand in one column, and Vela then joins the phases without copies."""
+    x, step = node.inputs[0], node["stride"][0]
+    geometry = node["stride"], (0, reach_of(node)[0] - step, *node["padding"][2:]), node["dilation"], node["groups"]
+    tall = build.deconv(build.reshape(x, (1, -1, *x.shape[2:])), node["weight"], node["bias"], *geometry)
+    images = build.reshape(_rows(tall, 0, tall.shape[1], dense=True), (x.shape[0], -1, *node.shape[2:]))
+    return build.narrow(images, 1, node["padding"][0], node.shape[1])
 
 
 def _taps(size: int, step: int, phases: list[int]) -> tuple[int, np.ndarray]:

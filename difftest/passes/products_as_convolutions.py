@@ -47,6 +47,8 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
         # Vela's cost grows with the number of columns, so the transposed product may be the cheaper one.
         swap = [*range(node.rank - 2), node.rank - 1, node.rank - 2]
         ways.append(build.transpose(_batched(build.matmul(build.transpose(b, swap), build.transpose(a, swap))), swap))
+    if math.prod(b.shape[:-2]) == 1 < math.prod(a.shape[:-2]):
+        ways.append(_tiled(node))  # Vela fills its blocks better with a batch than with one long column of rows.
     if min(*a.shape[-2:], b.shape[-1]) > 1 and b.shape[-1] <= _MOST_COLUMNS and a.shape[:-2] == node.shape[:-2]:
         ways.append(_by_columns(node))
     return ways
@@ -67,16 +69,19 @@ def _by_columns(node: Node) -> Node:
 
 
 def _batched(node: Node) -> Node:
+    a, b = node.inputs
+    if math.prod(b.shape[:-2]) > 1:
+        return _tiled(node)
+    product = build.matmul(build.reshape(a, (1, -1, a.shape[-1])), build.reshape(b, (1, *b.shape[-2:])))
+    return build.reshape(product, node.shape)
+
+
+def _tiled(node: Node) -> Node:
     def stacked(x: Node) -> Node:
         full = build.tile(x, [*(np.array(node.shape[:-2], int) // np.array(x.shape[:-2], int)), 1, 1])
         return build.reshape(full, (-1, *x.shape[-2:]))
 
-    a, b = node.inputs
-    if math.prod(b.shape[:-2]) == 1:
-        return build.reshape(
-            build.matmul(build.reshape(a, (1, -1, a.shape[-1])), build.reshape(b, (1, *b.shape[-2:]))), node.shape
-        )
-    return build.reshape(build.matmul(stacked(a), stacked(b)), node.shape)
+    return build.reshape(build.matmul(*map(stacked, node.inputs)), node.shape)
 
 
 def _summed(a: Node, b: Node, axis: int, node: Node) -> Node:

@@ -7,6 +7,7 @@ Cause: Vela refuses a bilinear TOSA resize on the U55, and a nearest one at any 
 """
 
 from functools import partial
+from typing import Literal
 
 import numpy as np
 
@@ -16,9 +17,12 @@ from difftest.passes._parts import along, conv_at, copied, in_bands, interleave,
 from difftest.passes.base import Kind, rewrite
 from difftest.quantise.widths import wide
 
+_LANES = 16
 _WIDEST_DENSE = 512
 # For each phase, the weights of the pixels before, at and after the source pixel.
 Blend = np.ndarray
+# The column phases come from one convolution, one depthwise convolution of the input repeated, or one such for each.
+Form = Literal["dense", "repeated", "apart"]
 
 
 @rewrite(Kind.LOWERS, "moves a resize to the NPU")
@@ -33,18 +37,21 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
     borders = [(0, 0) if node["align_corners"] else (int(b[:, 0].any()), int(b[:, 2].any())) for b in (rows, columns)]
     bordered = build.pad(x, [(0, 0), *borders, (0, 0)], "replicate")
 
-    def band(top: int, height: int, dense: bool) -> Node:
+    def band(top: int, height: int, form: Form) -> Node:
         size = -(-height // len(rows)), x.shape[2]
-        made = _phased(bordered, rows, columns, (top // len(rows) + borders[0][0], borders[1][0]), size, dense)
+        made = _phased(bordered, rows, columns, (top // len(rows) + borders[0][0], borders[1][0]), size, form)
         return build.window(made, [0] * 4, (x.shape[0], height, *node.shape[2:]))
 
-    forms = [True, False] if x.shape[3] * len(columns) <= _WIDEST_DENSE else [False]
-    ways = [band(0, node.shape[1], dense) for dense in forms]
+    forms: list[Form] = ["dense", "repeated"] if x.shape[3] * len(columns) <= _WIDEST_DENSE else ["repeated"]
+    ways = [band(0, node.shape[1], form) for form in forms]
     if nearest:
         wider = build.concat([copied(x) for _ in columns], 3) if len(columns) > 1 else x
         ways.append(interleave([copied(wider) for _ in rows] if len(rows) > 1 else [wider], len(columns)))
-    bands = [count for count in (4, 8) if count <= x.shape[1]]
-    return ways + [in_bands(node.shape[1], count, len(rows), partial(band, dense=forms[0])) for count in bands]
+    banded: list[Form] = [forms[0], "apart"] if x.shape[3] >= _LANES and len(columns) > 1 else forms[:1]
+    bands = [count for count in (4, 8, 16) if count <= x.shape[1]]
+    return ways + [
+        in_bands(node.shape[1], count, len(rows), partial(band, form=form)) for form in banded for count in bands
+    ]
 
 
 def _positions(node: Node, axis: int) -> np.ndarray:
@@ -69,20 +76,22 @@ def _blend(node: Node, axis: int) -> Blend | None:
     return np.maximum(1 - np.abs(offsets[:, None] - np.array([-1, 0, 1])), 0)
 
 
-def _phased(x: Node, rows: Blend, columns: Blend, centre: tuple[int, int], size: tuple[int, int], dense: bool) -> Node:
-    channels, used = x.shape[3], np.flatnonzero(columns.any(0))
-    mixing = np.eye(channels) if dense else np.ones((channels, 1))
-    source = x if dense or len(columns) == 1 else build.concat([copied(x) for _ in columns], 3)
-    phases = []
-    for row in rows:
-        taps = np.flatnonzero(row)
-        weight = np.einsum("h,pw,oi->pohwi", row[taps], columns[:, used], mixing).reshape(
-            -1, len(taps), len(used), mixing.shape[1]
-        )
+def _phased(x: Node, rows: Blend, columns: Blend, centre: tuple[int, int], size: tuple[int, int], form: Form) -> Node:
+    mixing = np.eye(x.shape[3]) if form == "dense" else np.ones((x.shape[3], 1))
+    source = build.concat([copied(x) for _ in columns], 3) if form == "repeated" and len(columns) > 1 else x
+
+    def blended(row: np.ndarray, phases: Blend) -> Node:
+        taps, used = np.flatnonzero(row), np.flatnonzero(phases.any(0))
+        weight = np.einsum("h,pw,oi->pohwi", row[taps], phases[:, used], mixing)
+        weight = weight.reshape(-1, *weight.shape[2:])
         corner = centre[0] + taps[0] - 1, centre[1] + used[0] - 1
-        conv = conv_at(source, weight, None, corner, size, groups=1 if dense else len(weight))
-        phases.append(moving(conv) if np.isin(rows, (0, 1)).all() and np.isin(columns, (0, 1)).all() else conv)
-    return interleave(phases, len(columns))
+        conv = conv_at(source, weight, None, corner, size, groups=1 if form == "dense" else len(weight))
+        return moving(conv) if np.isin(rows, (0, 1)).all() and np.isin(columns, (0, 1)).all() else conv
+
+    def apart(row: np.ndarray) -> Node:
+        return copied(build.concat([blended(row, phase[None]) for phase in columns], 3))
+
+    return interleave([apart(row) if form == "apart" else blended(row, columns) for row in rows], len(columns))
 
 
 def _by_matrices(node: Node) -> Node:

@@ -112,7 +112,8 @@ def _padded(node: Node) -> list[Node]:
         # Vela rounds a few channels up to 16 in memory, but not if they are stored as whole rows.
         x = node.inputs[0]
         rows = build.reshape(x, (1, x.shape[0], x.shape[1], -1))
-        ways.append(build.reshape(grown(grown(rows, 2, 3, x.shape[3]), 1, 2, 1), node.shape))
+        as_rows = build.reshape(grown(grown(rows, 2, 3, x.shape[3]), 1, 2, 1), node.shape)
+        return [as_rows, *ways] if node.shape[3] < 16 else [*ways, as_rows]
     return ways
 
 

@@ -98,6 +98,11 @@ def _line_by_line(node: Node) -> list[Node]:
             if node.shape[1 + other] == 1:
                 lines = [build.narrow(line, 1 + other, 0, node["kernel"][other]) for line in lines]
             ways.append(build.concat([build.pool(node.op, line, node["kernel"], stride) for line in lines], 1 + axis))
+            if axis == 0 and count < count * node.shape[0] <= _MOST_LINES:
+                # Nor does a pool on a batch write straight into the result.
+                singles = [build.narrow(line, 0, sample, 1) for sample in range(node.shape[0]) for line in lines]
+                pools = [build.pool(node.op, single, node["kernel"], stride) for single in singles]
+                ways.append(build.reshape(build.concat(pools, 1), node.shape))
     return ways
 
 

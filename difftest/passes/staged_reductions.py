@@ -1,7 +1,7 @@
 """Means and sums of any size as convolutions, and maxima and minima as pools, in stages where that is cheaper.
 
 Identity: a sum is a convolution with equal weights, and a reduction over n = f * m values is one over m, then one
-over f. min(x) = -max(-x), and either is that of the elementwise extreme of x's halves.
+over f. min(x) = -max(-x), and either is that of the elementwise extreme of x's parts.
 
 Cause: ExecuTorch averages with a pool, whose output keeps the input's scale and so only a few levels. A reduction over
 one channel uses one lane of the NPU. Vela 5.2.0 also drops a slice that feeds one of its own reductions, in both
@@ -10,6 +10,7 @@ flows, but reads it correctly for a convolution or a pool.
 
 import math
 from collections.abc import Iterator
+from functools import partial, reduce
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from difftest.quantise.primitives import LARGEST_KERNEL, LONGEST_AXIS, LONGEST_P
 from difftest.quantise.widths import wide
 
 _LANES = 16
+_MOST_PARTS = 32
 _DEEPEST_DENSE = 64
 
 
@@ -29,27 +31,31 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
     if node.op not in ("mean", "sum", "amax", "amin"):
         return []
     x, axes = node.inputs[0], node["axes"]
-    by_halves = [_by_halves(node)] if node.op in ("amax", "amin") else []
+    splits = (2, _MOST_PARTS) if x.shape[axes[0]] >= 2 * _MOST_PARTS else (2,)
+    by_parts = [_by_parts(node, parts) for parts in splits if node.op in ("amax", "amin")]
     if node.op == "amin":
-        return [_negated(build.reduce("amax", _negated(x), axes)), *by_halves]
+        return [_negated(build.reduce("amax", _negated(x), axes)), *by_parts]
     first = axes[-1]
     while first > axes[0] and (first - 1 in axes or x.shape[first - 1] == 1):
         first -= 1
     if first > axes[0]:
         runs = [[a for a in axes if a < first], [a for a in axes if a >= first]]
-        return [_then(node, build.reduce(node.op, x, one), other) for one, other in (runs, runs[::-1])] + by_halves
-    return [build.reshape(way, node.shape) for way in _ways(node, around(x, first, axes[-1]))] + by_halves
+        return [_then(node, build.reduce(node.op, x, one), other) for one, other in (runs, runs[::-1])] + by_parts
+    return [build.reshape(way, node.shape) for way in _ways(node, around(x, first, axes[-1]))] + by_parts
 
 
-def _by_halves(node: Node) -> Node:
-    """The halves of an odd length share a value, which changes no maximum."""
-    x = node.inputs[0]
+def _by_parts(node: Node, parts: int) -> Node:
+    """Parts of a length that does not divide overlap, which changes no maximum. More parts need less memory."""
+    x, pick = node.inputs[0], partial(build.binary, "maximum" if node.op == "amax" else "minimum")
     for axis in node["axes"]:
         rows = x if x.rank <= 4 else around(x, axis, axis)
         place = axis if rows is x else 2
         while (count := rows.shape[place]) > 1:
-            halves = (build.narrow(rows, place, start, count - count // 2) for start in (0, count // 2))
-            rows = build.binary("maximum" if node.op == "amax" else "minimum", *halves)
+            size = -(-count // parts)
+            rows = reduce(
+                pick, [build.narrow(rows, place, min(at, count - size), size) for at in range(0, count, size)]
+            )
+            parts = 2
         x = build.reshape(rows, (*x.shape[:axis], 1, *x.shape[axis + 1 :]))
     return x
 
@@ -59,8 +65,8 @@ def _negated(x: Node) -> Node:
     return build.binary("mul", x, -1.0).hinted(mirrors=True)
 
 
-def _then(node: Node, partial: Node, axes: list[int]) -> Node:
-    return like(node, build.reduce(node.op, partial if node.op == "amax" else wide(partial), axes))
+def _then(node: Node, staged: Node, axes: list[int]) -> Node:
+    return like(node, build.reduce(node.op, staged if node.op == "amax" else wide(staged), axes))
 
 
 def _window(node: Node, x: Node, kernel: tuple[int, int], count: int | None = None) -> Node:
@@ -101,14 +107,14 @@ def _ways(node: Node, rows: Node) -> Iterator[Node]:
         spans = divisors(count)[1:-1]
         for span in dict.fromkeys(min(spans, key=lambda f: abs(math.log(f * depth / n))) for n in (128, 512) if spans):
             weight = np.tile(np.eye(depth), span) / (span if node.op == "mean" else 1)
-            partial = wide(build.linear(build.reshape(x, (-1, span * depth)), weight))
-            yield like(node, build.reduce(node.op, build.reshape(partial, (1, before, -1, depth)), [2]))
+            staged = wide(build.linear(build.reshape(x, (-1, span * depth)), weight))
+            yield like(node, build.reduce(node.op, build.reshape(staged, (1, before, -1, depth)), [2]))
     folds = [f for f in divisors(count)[1:-1] if depth < _LANES or not direct]
     for lanes in dict.fromkeys(min(folds, key=lambda f: abs(math.log(f * depth / n))) for n in (16, 64) if folds):
-        partial = build.reduce(node.op, build.reshape(x, (1, before, count // lanes, lanes * depth)), [2])
+        staged = build.reduce(node.op, build.reshape(x, (1, before, count // lanes, lanes * depth)), [2])
         if lanes * depth >= 4 or not direct:
             yield _then(
-                node, build.reshape(partial if node.op == "amax" else wide(partial), (1, before, lanes, depth)), [2]
+                node, build.reshape(staged if node.op == "amax" else wide(staged), (1, before, lanes, depth)), [2]
             )
     if not direct:
         yield _in_two_parts(node, rows)

@@ -157,3 +157,25 @@ def conv_into_rank5(shape: Shape, out: int) -> nn.Module:
         lambda x, conv: conv(x).permute(0, 2, 3, 1).unflatten(3, (2, -1)).transpose(2, 3),
         conv=conv(shape, out, padding=1, activation="ReLU"),
     )
+
+
+def sum_then_linear(shape: Shape, out: int) -> nn.Module:
+    return Apply(lambda x, y, linear: linear(x + y), linear=nn.Linear(shape[-1], out))
+
+
+def magnitude_then_conv(shape: Shape, out: int) -> nn.Module:
+    return Apply(lambda x, mix: mix(x.abs()), mix=conv(shape, out, kernel=1))
+
+
+def linears_then_sum(shape: Shape, hidden: int, out: int) -> nn.Module:
+    layers = nn.Sequential(nn.Linear(shape[-1], hidden), nn.Linear(hidden, out))
+    return Apply(lambda x, layers: layers(x).sum(-1, keepdim=True), layers=layers)
+
+
+def least_of_conv_into_cat(shape: Shape, out: int) -> nn.Module:
+    layer = conv(shape, out, kernel=(2, 1), padding=(1, 0))
+    return Apply(lambda x, y, layer: torch.cat([layer(x).amin(-1, keepdim=True), y], -1), layer=layer)
+
+
+def channels_times_matrix(shape: Shape, out: int) -> nn.Module:
+    return Apply(lambda x, y, mix: mix(x).exp() @ y, mix=conv(shape, out, kernel=1))

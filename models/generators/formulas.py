@@ -111,6 +111,38 @@ def leaky_by_where(x: Tensor) -> Tensor:
     return torch.where(x > 0, x, 0.1 * x)
 
 
+def row_products(x: Tensor, y: Tensor) -> Tensor:
+    return (x * y).mean(-1)
+
+
+def padded_minimum(x: Tensor) -> Tensor:
+    return functional.pad(x, (0, 1, 0, 1)).amin(-2, keepdim=True)
+
+
+def least_gate(x: Tensor) -> Tensor:
+    return functional.hardsigmoid(x)[:, 1:11].amin(-1, keepdim=True)
+
+
+def floor_then_matmul(a: Tensor, b: Tensor) -> Tensor:
+    return a.floor() @ b
+
+
+def rectified_beside(x: Tensor, y: Tensor) -> Tensor:
+    return torch.cat([x.relu(), y], 1)
+
+
+def joined_two_ways(x: Tensor, narrow: Tensor, wide: Tensor) -> tuple[Tensor, Tensor]:
+    return torch.cat([x, narrow], -1), torch.cat([x, wide, x], 1)
+
+
+def shared_through_relu(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    return x.transpose(1, 2), x.relu().maximum(y)
+
+
+def read_beside_a_maximum(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    return x.mean(-1), x.maximum(y)
+
+
 def flat_and_transposed(x: Tensor) -> tuple[Tensor, Tensor]:
     rows = x.tanh().reshape(1, -1, 3)
     return rows, rows.transpose(1, 2).sigmoid()

@@ -12,6 +12,7 @@ from difftest.execute.u55.scaling import NATURAL, Scale
 
 from .vela import Configuration, compile_tflite
 
+CONVERT, KERNELS = "tflite_graphs:convert", "on_tensorflow:kernels"
 KINDS = [
     *("conv", "large_dilated_conv", "depthwise", "transposed_conv", "cascade"),
     *("max_pool", "average_pool", "padded_average_pool", "mean", "nearest_resize"),
@@ -42,7 +43,7 @@ def npu_difference(tensorflow, model, configuration, rng):
     program = load(compiled)
     samples = random_samples(program, rng)
     actual = [program.run(sample) for sample in samples]
-    return worst_difference(actual, tensorflow("kernels", model, samples))
+    return worst_difference(actual, tensorflow(KERNELS, model, samples))
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -50,14 +51,14 @@ def npu_difference(tensorflow, model, configuration, rng):
 @pytest.mark.parametrize("kind", KINDS)
 def test_operation_is_bit_exact(tensorflow, kind, activations, seed):
     rng = np.random.default_rng([seed, *f"{kind} {activations}".encode()])
-    model = tensorflow("convert", kind, activations, seed)
+    model = tensorflow(CONVERT, kind, activations, seed)
     assert npu_difference(tensorflow, model, Configuration.draw(rng), rng) == 0
 
 
 @pytest.mark.parametrize("memory_mode", ["Shared_Sram", "Sram_Only"])
 @pytest.mark.parametrize("macs", [32, 64, 128, 256])
 def test_cascade_through_ring_buffers(tensorflow, macs, memory_mode):
-    model, configuration = tensorflow("convert", "cascade", "int8", 0), Configuration(macs, memory_mode, "Size")
+    model, configuration = tensorflow(CONVERT, "cascade", "int8", 0), Configuration(macs, memory_mode, "Size")
     file = TfliteFile(compile_tflite(model, configuration))
     commands = operations(read_payload(file.data(file.operators[0].inputs[0])))
     assert any(command["IFM_BASE2"] for command in commands)
@@ -65,22 +66,24 @@ def test_cascade_through_ring_buffers(tensorflow, macs, memory_mode):
 
 
 def test_cpu_operators_between_npu_partitions(tensorflow):
-    model = tensorflow("convert", "around_the_cpu", "float", 0)
+    model = tensorflow(CONVERT, "around_the_cpu", "float", 0)
     compiled = compile_tflite(model, Configuration())
     program = load(compiled)
     assert program.partitions == 2
     samples = random_samples(program, np.random.default_rng(0))
-    expected = tensorflow("kernels", model, samples)
-    assert worst_difference(tensorflow("compiled", compiled, samples), expected) < 1e-6  # dequantising, in float32
+    expected = tensorflow(KERNELS, model, samples)
+    assert (
+        worst_difference(tensorflow("on_tensorflow:compiled", compiled, samples), expected) < 1e-6
+    )  # dequantising, in float32
 
 
 def test_dropped_slice_is_caught(tensorflow):
     """Vela 5.2.0 reduces over the unsliced tensor. The model before Vela is right, so only the stream shows it."""
-    model = tensorflow("convert", "slice_amax", "int8", 0)
+    model = tensorflow(CONVERT, "slice_amax", "int8", 0)
     program = load(compile_tflite(model, Configuration()))
     (sample,) = random_samples(program, np.random.default_rng(0), 1)
     right = sample[0][:, 1:, :, :-1].max(-1, keepdims=True)
-    np.testing.assert_array_equal(tensorflow("kernels", model, [sample])[0][0], right)
+    np.testing.assert_array_equal(tensorflow(KERNELS, model, [sample])[0][0], right)
     assert np.mean(program.run(sample)[0] != right) > 0.5
 
 
@@ -105,7 +108,7 @@ def round_once(monkeypatch):
 
 @pytest.mark.parametrize("activations", ["int8", "int16"])
 def test_fully_connected_is_within_one_step(tensorflow, activations):
-    model = tensorflow("convert", "dense", activations, 0)
+    model = tensorflow(CONVERT, "dense", activations, 0)
     assert npu_difference(tensorflow, model, Configuration(), np.random.default_rng(0)) <= 1
 
 
@@ -113,7 +116,7 @@ def test_fully_connected_is_within_one_step(tensorflow, activations):
 @pytest.mark.parametrize("seed", range(3))
 def test_fully_connected_differs_only_in_rounding(tensorflow, seed):
     rng = np.random.default_rng(seed)
-    assert npu_difference(tensorflow, tensorflow("convert", "dense", "int8", seed), Configuration.draw(rng), rng) == 0
+    assert npu_difference(tensorflow, tensorflow(CONVERT, "dense", "int8", seed), Configuration.draw(rng), rng) == 0
 
 
 @pytest.mark.usefixtures("round_once")
@@ -126,7 +129,7 @@ def test_state_is_reset_for_each_run(tensorflow, shared):
     model = (shared / "tflite" / "dtln_noise_suppression.tflite").read_bytes()
     program = load(compile_tflite(model, Configuration()))
     samples = random_samples(program, np.random.default_rng(0), 1) * 2
-    for first, second in ([program.run(sample) for sample in samples], tensorflow("kernels", model, samples)):
+    for first, second in ([program.run(sample) for sample in samples], tensorflow(KERNELS, model, samples)):
         assert worst_difference([first], [second]) == 0
 
 

@@ -287,7 +287,7 @@ def polyphase_deconvolution(draw):
 
 @site
 def resize_as_convolution(draw):
-    x, mode = image(draw, most=9), one_of(draw, "nearest", "bilinear")
+    x, mode = image(draw, one_of(draw, None, None, 16), most=9), one_of(draw, "nearest", "bilinear")
     size = [one_of(draw, n * between(draw, 1, 5), (n - 1) * 2 + 1, between(draw, 1, 20)) for n in x.shape[1:3]]
     return build.resize(x, size, mode, mode == "bilinear" and draw(st.booleans()))
 

@@ -38,6 +38,30 @@ def test_a_table_needs_no_range_where_it_is_flat():
     assert 5 < high < 8
 
 
+@pytest.mark.parametrize("gain", [1.3, 2, 2.9, 4.1])
+def test_a_range_that_is_cut_short_still_reaches_the_last_step(gain):
+    samples = gain * normal(16, *X.shape)
+    low, high = span(quantised(build.unary("floor", X), gain).encodings[X])
+    assert np.floor([low, high]).tolist() == np.floor([samples.min(), samples.max()]).tolist()
+
+
+def test_values_that_a_minimum_drops_have_no_say_through_its_negations():
+    def negated(x):
+        return build.binary("mul", x, -1.0).hinted(mirrors=True)
+
+    model = quantised(negated(build.pool("max_pool", negated(X), (8, 8), (1, 1))))
+    assert model.encodings[X] == model.encodings[model.graph.outputs[0]]
+    assert span(model.encodings[X]) == pytest.approx((normal(16, *X.shape).min(), 0), abs=1e-4)
+
+
+def test_a_tap_that_only_reads_padding_does_not_coarsen_the_weights():
+    weight = normal(4, 3, 1, 4)
+    weight[:, 0] *= 100
+    row = build.reshape(X, (1, 1, 64, 4))
+    [stored] = quantised(build.conv(row, weight, padding=(1, 1, 0, 0))).filters.values()
+    assert (np.abs(stored.weight[:, 1]).max((1, 2)) >= 120).all()
+
+
 def test_few_values_get_a_margin_and_many_get_clipped():
     def high_end(values):
         return fit(Tail.of(-values), Tail.of(values), 8, Policy(1, 1))[1] / values.max()

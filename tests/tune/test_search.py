@@ -12,10 +12,11 @@ from difftest.passes import PASSES
 from difftest.passes.base import Kind, Pass
 from difftest.samples import Batch, Samples
 from difftest.target import Target
-from difftest.tune import plans, vela_process
+from difftest.tune import cost, plans, vela_process
 from difftest.tune.cost import Pricer
 from difftest.tune.goals import Bounds, Options
 from difftest.tune.plans import Planner
+from difftest.tune.sketch import sketch
 
 TARGET = Target.named("ethos-u55-128")
 FREE = Bounds(sqnr_db=())
@@ -76,6 +77,26 @@ def test_a_rewrite_that_changes_the_function_is_never_offered(monkeypatch):
 
     monkeypatch.setattr(plans, "PASSES", [Pass("halve", "", Kind.FOLDS, halve), *PASSES])
     assert list(plans_for(stem())) == []
+
+
+def test_an_output_of_float_noise_does_not_bar_every_plan():
+    x = Node("input", (), (1, 8, 13))
+    normalised = build.unary("layer_norm", x, axes=1, eps=1e-5, weight=None, bias=None)
+    plan = next(plans_for(Graph.of([x], [build.reduce("mean", normalised, [2]), normalised])))
+    assert plan.cost.cpu_ops == 0
+    assert plan.score.each_db[1] > 25
+
+
+def test_vela_is_never_asked_to_unroll_thousands_of_pixels(monkeypatch):
+    def checked(graph):
+        unrolled = [np.prod(node.shape[:3]) for node in graph.nodes if max(node.attrs.get("stride", [1])) > 3]
+        assert max(unrolled, default=0) <= 256
+        return sketch(graph)
+
+    monkeypatch.setattr(cost, "sketch", checked)
+    x = Node("input", (), (1, 100, 200, 3))
+    outputs = [build.conv(x, normal(8, 5, 5, 3), stride=(5, 5)), build.pool("max_pool", x, (7, 7), (5, 5))]
+    assert next(plans_for(Graph.of([x], outputs))).cost.cpu_ops == 0
 
 
 def test_a_crash_in_vela_is_one_bad_alternative(monkeypatch):
