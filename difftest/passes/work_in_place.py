@@ -7,6 +7,9 @@ costs a whole tensor of SRAM. So does a convolution or a pool after an operator 
 stored in blocks of 16 channels, unless something else reads a part of it.
 """
 
+import itertools
+import math
+
 from difftest.graph import build
 from difftest.graph.ir import Graph, Node, Shape
 from difftest.passes._parts import least_after
@@ -23,25 +26,31 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
         return []
     x = node.inputs[0]
     last = x.inputs[0] if x.op == "reshape" and graph.only_user(x) else x
-    if not _is_movable(last, graph):
+    shape = node.shape if node.op == "reshape" else x.shape
+    if not _is_movable(last, shape, graph):
         return []
+    moved = _moved(last, shape, graph)
     if node.op == "reshape":
-        return [way for way in [_moved(last, node.shape, graph)] if is_primitive(way)]
-    if not any((operand.inputs[0] if operand.op == "reshape" else operand).op == "input" for operand in last.inputs):
-        return []
-    moved = _moved(last, x.shape, graph)
-    return [build.binary("maximum", node.on(moved), least_after(moved))]
+        return [moved] if is_primitive(moved) else []
+    on_inputs = any((each.inputs[0] if each.op == "reshape" else each).op == "input" for each in last.inputs)
+    return [build.binary("maximum", node.on(moved), least_after(moved))] if on_inputs else []
 
 
-def _is_movable(x: Node, graph: Graph) -> bool:
-    unbroadcast = all(operand.size in (1, x.size) for operand in x.inputs)
-    return x.op in ELEMENTWISE and x.dtype == "float32" and unbroadcast and graph.only_user(x) is not None
+def _last_axes(x: Node) -> Shape:
+    return tuple(itertools.dropwhile(lambda size: size == 1, x.shape))
+
+
+def _is_movable(x: Node, shape: Shape, graph: Graph) -> bool:
+    """A broadcast operand must span whole last axes, in both shapes."""
+    spans = [_last_axes(operand) for operand in x.inputs if operand.size < x.size]
+    fits = all(whole[len(whole) - len(span) :] == span for span in spans for whole in (x.shape, shape))
+    return x.op in ELEMENTWISE and x.dtype == "float32" and fits and graph.only_user(x) is not None
 
 
 def _moved(x: Node, shape: Shape, graph: Graph, depth: int = _LONGEST_CHAIN) -> Node:
-    if x.size == 1:
-        return build.reshape(x, [1] * len(shape))
-    if not depth or not _is_movable(x, graph):
+    if x.size < math.prod(shape):
+        return build.reshape(x, ((1,) * len(shape) + _last_axes(x))[-len(shape) :])
+    if not depth or not _is_movable(x, shape, graph):
         return build.reshape(x, shape)
     operands = {operand: _moved(operand, shape, graph, depth - 1) for operand in x.inputs}
     return x.resized(shape, *(operands[operand] for operand in x.inputs))

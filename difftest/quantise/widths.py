@@ -62,11 +62,14 @@ def match_widths(graph: Graph) -> Graph:
         built[node] = node if matched == node.inputs else node.on(*matched)
         bits[built[node]] = _result_bits(node, [width])
 
+    def is_only_viewed(source: Node) -> bool:
+        return all(user.op == "reshape" or not is_primitive(user) for user in graph.users[source])
+
     def output(node: Node) -> Node:
         source = node.inputs[0] if node.op == "reshape" else node
         if node.op == "input" and not graph.users[node]:
             return node
-        if source.op == "input" and node.dtype == "float32":
+        if source.op == "input" and node.dtype == "float32" and (node is source or is_only_viewed(source)):
             return rescaled(node)
         return having(node, 8, node)
 

@@ -396,8 +396,8 @@ def pack_lanes(draw):
 @site
 def work_in_place(draw):
     x = tensor(*one_of(draw, (16, 32), (2, 4, 8, 8), (1, 2, 4, 8, 8)))
-    y = one_of(draw, binary("mul", x, x), unary("tanh", binary("sub", 2.0, x)), binary("add", x, tensor(*x.shape)))
-    moved = build.reshape(y, (1, 8, 4, 16))
+    y = one_of(draw, binary("mul", x, x), unary("tanh", binary("sub", 2.0, x)), binary("add", x, tensor(*x.shape[-1:])))
+    moved = build.reshape(y, one_of(draw, (1, 8, 4, 16), (1, 4, -1, x.shape[-1])))
     return one_of(draw, lambda: moved, lambda: conv(draw, moved), lambda: pool(draw, moved))()
 
 
