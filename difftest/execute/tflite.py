@@ -1,8 +1,7 @@
 """A .tflite, before or after Vela. TensorFlow is imported only if there is a CPU operator to run."""
 
-import math
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, cached_property
 from itertools import groupby
 from typing import NamedTuple
 
@@ -10,50 +9,28 @@ import numpy as np
 
 from difftest.execute.errors import Unsupported, reading
 from difftest.execute.program import Program
+from difftest.execute.tflite_arena import Arena
 from difftest.execute.tflite_file import Operator, TfliteFile
 from difftest.execute.u55.containers import FAST_SCRATCH, SCRATCH
-from difftest.execute.u55.machine import Image, Machine, Port
+from difftest.execute.u55.machine import Image, Machine
 
 Runner = Callable[[Sequence[np.ndarray]], list[np.ndarray]]
 
 
 class _Stage(NamedTuple):
+    """An NPU partition has no tensors to be handed: it finds them in the arena."""
+
     inputs: list[int]
     outputs: list[int]
     run: Runner
+    prepare: Callable[[], None] = lambda: None
 
 
-def _npu_stage(file: TfliteFile, operator: Operator) -> _Stage:
-    payload, constants, scratch, fast_scratch, *inputs = operator.inputs
-    offsets = file.arena_offsets()
-
-    def size(index: int) -> int:
-        spec = file.spec(index)
-        return math.prod(spec.shape) * spec.dtype.itemsize
-
-    def port(index: int) -> Port:
-        return Port(SCRATCH, offsets[index] - max(offsets[scratch], 0), size(index))
-
-    # A variable that the NPU alone uses, such as an LSTM's state, is in the arena without being an operand.
-    private = [i for i in file.variables if i not in inputs and offsets[i] >= 0]
-    private = [i for i in private if 0 <= port(i).offset <= size(scratch) - size(i)]
-    machine = Machine(
-        Image(
-            payload=file.data(payload),
-            constants=file.data(constants),
-            region_sizes={SCRATCH: size(scratch), FAST_SCRATCH: size(fast_scratch)},
-            inputs=[port(index) for index in inputs],
-            outputs=[port(index) for index in operator.outputs],
-            state=[(port(index), file.initial_value(index).tobytes()) for index in private],
-        )
-    )
-    specs = [file.spec(index) for index in operator.outputs]
-
-    def run(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
-        results = zip(machine.run(arrays), specs, strict=True)
-        return [result.view(spec.dtype).reshape(spec.shape) for result, spec in results]
-
-    return _Stage(inputs, operator.outputs, run)
+def _npu_stage(file: TfliteFile, operator: Operator, arena: Arena) -> _Stage:
+    payload, constants, _, fast_scratch, *_ = operator.inputs
+    sizes = {FAST_SCRATCH: file.size(fast_scratch)}
+    machine = Machine(Image(file.data(payload), file.data(constants), sizes, shared={SCRATCH: arena.region}))
+    return _Stage([], [], machine.run, machine.prepare)
 
 
 def _cpu_stage(file: TfliteFile, operators: list[Operator], reference: bool) -> _Stage:
@@ -81,6 +58,7 @@ class _TfliteProgram(Program):
         self._stages: list[_Stage] = []
         self.partitions = sum(operator.on_npu for operator in file.operators)
         with reading(".tflite"):
+            self._arena = Arena(file)
             users: dict[int, set[int]] = {index: set() for index in file.variables}
             for on_npu, group in groupby(file.operators, key=lambda operator: operator.on_npu):
                 operators = list(group)
@@ -88,26 +66,36 @@ class _TfliteProgram(Program):
                     for index in file.variables.intersection(operator.inputs):
                         users[index].add((operator if on_npu else operators[0]).position)
                 if on_npu:
-                    self._stages += [_npu_stage(file, operator) for operator in operators]
+                    self._stages += [_npu_stage(file, operator, self._arena) for operator in operators]
                 else:
                     self._stages.append(_cpu_stage(file, operators, reference))
             if any(len(stages) > 1 for stages in users.values()):
                 raise Unsupported("a variable that the NPU shares with the CPU or another partition is not modelled")
-            needed = {*file.outputs, *(index for stage in self._stages for index in stage.inputs)}
-            given = {*file.inputs, *(index for stage in self._stages for index in stage.outputs)}
-            self._initial = {index: file.initial_value(index) for index in needed - given | needed & file.variables}
-            written = {*file.inputs, *self._initial}
-            for stage in self._stages:
-                if not written.issuperset(stage.inputs):
-                    raise Unsupported("a tensor that one partition takes before a later one gives it is not modelled")
-                written.update(stage.outputs)
+            # A variable that the NPU alone uses, such as an LSTM's state, is in the arena without being an operand.
+            fixed = [*filter(self._arena.holds, file.variables), *filter(file.data, file.outputs)]
+            self._initial = {index: file.initial_value(index) for index in fixed}
             self.inputs, self.outputs = list(map(file.spec, file.inputs)), list(map(file.spec, file.outputs))
 
-    def _execute(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
-        values = self._initial | dict(zip(self._file.inputs, inputs, strict=True))
+    @cached_property
+    def _checked_stages(self) -> list[_Stage]:
+        """One walk through the program settles whether anything is read before it is written."""
+        arena = self._arena
+        arena.mark_written([*self._initial, *self._file.inputs])
         for stage in self._stages:
-            values.update(zip(stage.outputs, stage.run([values[index] for index in stage.inputs]), strict=True))
-        return [values[index].copy() for index in self._file.outputs]
+            for index in stage.inputs:
+                arena.require_written(index, f"tensor {index}, which the CPU reads,")
+            stage.prepare()
+            arena.mark_written(stage.outputs)
+        for position, index in enumerate(self._file.outputs):
+            arena.require_written(index, f"output {position}")
+        return self._stages
+
+    def _execute(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
+        stages, arena = self._checked_stages, self._arena
+        arena.write([*self._initial, *self._file.inputs], [*self._initial.values(), *inputs])
+        for stage in stages:
+            arena.write(stage.outputs, stage.run(list(map(arena.read, stage.inputs))))
+        return list(map(arena.read, self._file.outputs))
 
 
 def load_compiled(tflite: bytes) -> Program:

@@ -1,5 +1,6 @@
 """The contents of a .tflite, through the readers that Vela ships."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,6 +60,10 @@ class TfliteFile:
         if tensor.Type() not in _DTYPES:
             raise Unsupported(f"passing a tensor of TFLite type {tensor.Type()} is not modelled")
         return TensorSpec(tuple(_vector(tensor, "Shape")), np.dtype(_DTYPES[tensor.Type()]))
+
+    def size(self, index: int) -> int:
+        shape, dtype = self.spec(index)
+        return math.prod(shape) * dtype.itemsize
 
     def initial_value(self, index: int) -> np.ndarray:
         """A constant's data, or a variable's value after a reset."""

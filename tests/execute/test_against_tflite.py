@@ -65,16 +65,15 @@ def test_cascade_through_ring_buffers(tensorflow, macs, memory_mode):
     assert npu_difference(tensorflow, model, configuration, np.random.default_rng(0)) == 0
 
 
-def test_cpu_operators_between_npu_partitions(tensorflow):
-    model = tensorflow(CONVERT, "around_the_cpu", "float", 0)
+@pytest.mark.parametrize("kind", ["around_the_cpu", "written_across_the_cpu", "kept_across_the_cpu"])
+def test_cpu_operators_between_npu_partitions(tensorflow, kind):
+    model = tensorflow(CONVERT, kind, "float", 0)
     compiled = compile_tflite(model, Configuration())
     program = load(compiled)
     assert program.partitions == 2
     samples = random_samples(program, np.random.default_rng(0))
-    expected = tensorflow(KERNELS, model, samples)
-    assert (
-        worst_difference(tensorflow("on_tensorflow:compiled", compiled, samples), expected) < 1e-6
-    )  # dequantising, in float32
+    actual, expected = tensorflow("on_tensorflow:compiled", compiled, samples), tensorflow(KERNELS, model, samples)
+    assert worst_difference(actual, expected) < 1e-6  # dequantising, in float32
 
 
 def test_dropped_slice_is_caught(tensorflow):

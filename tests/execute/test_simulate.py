@@ -14,7 +14,7 @@ from .vela import Configuration, compile_tflite
 
 @pytest.fixture(scope="module")
 def model(tensorflow):
-    return tensorflow("convert", "conv", "int8", 0)
+    return tensorflow("tflite_graphs:convert", "conv", "int8", 0)
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +53,9 @@ def test_outputs_are_saved_under_the_name_given(tensorflow, tmp_path, model, com
     assert [path.name for path in (tmp_path / "new").iterdir()] == ["result"]
     with np.load(tmp_path / "new" / "result") as saved:
         assert saved.files == ["arr_0"]
-        np.testing.assert_array_equal(saved["arr_0"], tensorflow("kernels", model, [[sample]])[0][0], strict=True)
+        np.testing.assert_array_equal(
+            saved["arr_0"], tensorflow("on_tensorflow:kernels", model, [[sample]])[0][0], strict=True
+        )
 
 
 def test_wrong_inputs(refusal, compiled, sample):

@@ -82,6 +82,14 @@ class Graphs:
 
         return self.unary(network)
 
+    def written_across_the_cpu(self):
+        """Both partitions write a part of the result."""
+        return self.unary(lambda x: tf.concat([tf.gather(tf.maximum(x, 0.5), [0, 0], axis=3), x], 3))
+
+    def kept_across_the_cpu(self):
+        """The second partition reads the first one's ReLU, which is an operand of neither."""
+        return self.unary(lambda x: tf.nn.relu6(x) * tf.sin(x * 0.5 + 1))
+
     def build(self, kind):
         if kind in BINARY:
             return self.binary(BINARY[kind])

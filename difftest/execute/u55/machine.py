@@ -1,7 +1,7 @@
 """One command stream: planned once into steps over fixed buffers, then run for each sample."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from difftest.execute.u55.activation import output_stage
 from difftest.execute.u55.commands import Command, bits, operations, read_payload
 from difftest.execute.u55.elementwise import elementwise
 from difftest.execute.u55.feature_map import FeatureMap
-from difftest.execute.u55.memory import COMPUTED, SHRAM, Memory
+from difftest.execute.u55.memory import COMPUTED, SHRAM, Memory, Region
 from difftest.execute.u55.weights import decode_weights
 from difftest.execute.u55.windowed import Kernel, KernelDecoder, convolution, pool
 
@@ -34,9 +34,10 @@ class Image:
     payload: bytes
     constants: bytes
     region_sizes: Mapping[int, int]
-    inputs: Sequence[Port]
-    outputs: Sequence[Port]
+    inputs: Sequence[Port] = ()
+    outputs: Sequence[Port] = ()
     state: Sequence[tuple[Port, bytes]] = ()  # installed before every run
+    shared: Mapping[int, Region] = field(default_factory=dict)  # regions that outlast this partition
 
 
 class _Plan(NamedTuple):
@@ -85,7 +86,7 @@ class Machine:
     @cached_property
     def _plan(self) -> _Plan:
         image = self._image
-        memory = Memory(image.constants, {**image.region_sizes, SHRAM: self._stream.shram_bytes})
+        memory = Memory(image.constants, {**image.region_sizes, SHRAM: self._stream.shram_bytes}, image.shared)
 
         def supplied(port: Port) -> np.ndarray:
             region = memory.writable(port.region)
@@ -114,6 +115,10 @@ class Machine:
         except SimulationError as error:
             raise type(error)(f"{place}{error}") from None
         return _Plan(inputs, state, steps, outputs)
+
+    def prepare(self) -> None:
+        """Plan now and not in the first run. Planning overwrites shared regions."""
+        _ = self._plan
 
     def run(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Take dense arrays and give each output's bytes, which are valid until the next run."""

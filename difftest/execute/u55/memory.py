@@ -49,8 +49,9 @@ class Region:
 
 
 class Memory:
-    def __init__(self, constants: bytes, sizes: Mapping[int, int]) -> None:
-        self._regions = {number: Region(number, size) for number, size in {**sizes, 0: len(constants)}.items()}
+    def __init__(self, constants: bytes, sizes: Mapping[int, int], shared: Mapping[int, Region]) -> None:
+        own = {number: Region(number, size) for number, size in {**sizes, 0: len(constants)}.items()}
+        self._regions = {**own, **shared}
         self[0].data[:] = np.frombuffer(constants, np.uint8)
         self[0].state[:] = CONSTANT
 
