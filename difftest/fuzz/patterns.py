@@ -12,12 +12,13 @@ _FAMILIES = {
     "matmul": ("mm", "bmm", "addmm"),
     "argmax": ("argmin",),
     "amax": ("amin",),
+    "add": ("sub",),
     "maximum": ("minimum",),
     "reshape": ("flatten", "squeeze", "unsqueeze"),
 }
 _FAMILY = {kind: name for name, kinds in _FAMILIES.items() for kind in kinds}
 # Alone, each of these is lowered in its own way. To a neighbour they are all the same.
-_REDUCTIONS = ("mean", "sum", "amax")
+_AMONG_OTHERS = dict.fromkeys(("mean", "sum", "amax"), "reduce") | dict.fromkeys(("add", "mul", "maximum"), "binary")
 _VIEWS = ("reshape", "permute")
 # These are folded into a neighbour, so they need something before them, and nearly anything will do.
 _FOLDED = ("relu", "slice")
@@ -57,7 +58,7 @@ def pattern_of(reduced: Example) -> Pattern:
 
 def _kinds(example: Example, among_others: bool) -> dict[int, str]:
     kinds = {i: family(step["kind"]) for i, step in enumerate(example["steps"], len(example["inputs"]))}
-    return {i: "reduce" if among_others and kind in _REDUCTIONS else kind for i, kind in kinds.items()}
+    return {i: _AMONG_OTHERS.get(kind, kind) if among_others else kind for i, kind in kinds.items()}
 
 
 def _operands(example: Example) -> dict[int, list[int]]:
