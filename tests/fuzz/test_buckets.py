@@ -88,7 +88,7 @@ def test_extra_cycles_are_put_down_to_the_layer_that_lost_most(graph):
         ("slice 0, amax 1", "slice+reduce"),
         ("conv 0, relu 1", "conv+relu"),
         ("mean 0", "mean"),
-        ("cat 0 0, sub 1 1", "cat+binary"),
+        ("cat 0 0, add 1 1", "cat+binary"),
         ("cat 0 0, minimum 1 1", "cat+binary"),
     ],
 )
