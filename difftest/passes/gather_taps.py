@@ -11,6 +11,7 @@ import numpy as np
 from difftest.graph.ir import Graph, Node
 from difftest.passes._parts import conv_at, corner_of, like, moving
 from difftest.passes.base import Kind, rewrite
+from difftest.quantise.primitives import LONGEST_STRIDE
 
 
 @rewrite(Kind.SPEEDS)
@@ -18,7 +19,7 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
     if node.op != "conv" or node["groups"] > 1 or node["dilation"] != (1, 1) or node.hints.get("selects"):
         return []
     outputs, height, width, inputs = node["weight"].shape
-    if inputs > 4:
+    if inputs > 4 or max(node["stride"]) > LONGEST_STRIDE:  # Folding a long stride first gains more.
         return []
     # Each axis is gathered not at all, by its stride, or whole.
     options = [{1, min(step, size), size} for step, size in zip(node["stride"], (height, width), strict=True)]

@@ -107,7 +107,7 @@ def fit(below: Tail, above: Tail, bits: int, policy: Policy) -> tuple[float, flo
 
 
 def unsaturated(
-    function: Callable[[np.ndarray], np.ndarray], low: float, high: float, bits: int
+    function: Callable[[np.ndarray], np.ndarray], low: float, high: float, bits: int, again: bool = True
 ) -> tuple[float, float]:
     """Leave out the ends of a range over which `function` changes by less than its result can show."""
     points = np.linspace(low, high, 513, dtype=np.float32)
@@ -123,4 +123,8 @@ def unsaturated(
         return max(length - 1 - _POINTS_IN_A_CODE * jumps, 0)
 
     first, last = flat_run(values), len(points) - 1 - flat_run(values[::-1])
-    return (float(points[first]), float(points[last])) if first < last else (low, high)
+    if first >= last:
+        return low, high
+    kept = float(points[first]), float(points[last])
+    # A single step, as in a sign, is found more closely by a second look.
+    return unsaturated(function, *kept, bits, False) if again and last - first < 16 else kept
