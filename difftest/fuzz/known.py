@@ -11,7 +11,7 @@ from difftest.errors import InputError
 
 @dataclass(frozen=True)
 class Known:
-    bucket: str  # a name or a glob
+    buckets: list[str]  # names or globs
     cause: str
     avoided_by: str | None = None  # a pass
 
@@ -20,10 +20,16 @@ class Known:
 def known_findings() -> list[Known]:
     text = (resources.files("difftest.results") / "known-findings.toml").read_text(encoding="utf-8-sig")
     try:
-        return [Known(**entry) for entry in tomllib.loads(text).get("finding", [])]
+        entries = [Known(**entry) for entry in tomllib.loads(text).get("finding", [])]
     except (tomllib.TOMLDecodeError, TypeError) as error:
-        raise InputError(f"known-findings.toml: each [[finding]] has bucket, cause and avoided_by ({error})") from error
+        raise InputError(
+            f"known-findings.toml: each [[finding]] has buckets, cause and avoided_by ({error})"
+        ) from error
+    for entry in entries:
+        if not isinstance(entry.buckets, list):
+            raise InputError(f"known-findings.toml: buckets takes a list, so write [{entry.buckets!r}]")
+    return entries
 
 
 def look_up(bucket: str) -> Known | None:
-    return next((known for known in known_findings() if fnmatchcase(bucket, known.bucket)), None)
+    return next((known for known in known_findings() if any(fnmatchcase(bucket, glob) for glob in known.buckets)), None)

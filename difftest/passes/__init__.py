@@ -5,13 +5,13 @@ from importlib import import_module
 from difftest.passes.base import Pass
 
 _ORDER = """
-    channels_last_io keep_activations fold_pads crop_unread rank_four strided_slices
+    channels_last_io share_repeats keep_activations fold_pads crop_unread rank_four strided_slices
     unroll_recurrent wide_softmax wide_norms fold_scales merge_layers
     one_table divide_by_table arithmetic_select prelu_as_maximum
     join_convolutions shuffle_as_convolution polyphase_deconvolution resize_as_convolution argmax_on_npu
     split_pools staged_reductions products_as_convolutions scales_as_depthwise
     gather_taps fold_width fold_rows fold_dilation legal_convolutions slices_and_joins
-    isolate_windows fuse_activations stage_constants pack_lanes fast_copies work_in_place
+    isolate_windows fuse_activations stage_constants pack_lanes share_views fast_copies work_in_place
     separate_scales wide_intermediates
 """
 PASSES: list[Pass] = [import_module(f"difftest.passes.{name}").PASS for name in _ORDER.split()]

@@ -8,7 +8,7 @@ from functools import reduce
 import numpy as np
 
 from difftest.graph import build
-from difftest.graph.ir import Node
+from difftest.graph.ir import Node, Shape
 from difftest.quantise.widths import rescaled, wide
 
 _MOST_RUNS = 24
@@ -37,6 +37,18 @@ def as_image(x: Node) -> Node:
 def around(x: Node, first: int, last: int) -> Node:
     """[1, before, along, after], where the axes from `first` to `last` make the one in the middle."""
     return build.reshape(x, (1, math.prod(x.shape[:first]), math.prod(x.shape[first : last + 1]), -1))
+
+
+def operand_shapes(node: Node, shape: Shape) -> list[Shape] | None:
+    """Those with which an elementwise operator gives its result in `shape`, if its broadcasts allow that."""
+    shapes = []
+    for operand in node.inputs:
+        try:
+            view = np.reshape(np.broadcast_to(np.empty(operand.shape, np.int8), node.shape), shape, copy=False)
+        except ValueError:
+            return None
+        shapes.append(tuple(size if stride else 1 for size, stride in zip(shape, view.strides, strict=True)))
+    return shapes
 
 
 def like(original: Node, made: Node) -> Node:

@@ -48,7 +48,7 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
         wider = build.concat([copied(x) for _ in columns], 3) if len(columns) > 1 else x
         ways.append(interleave([copied(wider) for _ in rows] if len(rows) > 1 else [wider], len(columns)))
     banded: list[Form] = [forms[0], "apart"] if x.shape[3] >= _LANES and len(columns) > 1 else forms[:1]
-    bands = [count for count in (4, 8, 16) if count <= x.shape[1]]
+    bands = [count for count in (4, 8, 16) if count <= x.shape[1]] or [2] * (x.shape[1] > 1)
     return ways + [
         in_bands(node.shape[1], count, len(rows), partial(band, form=form)) for form in banded for count in bands
     ]

@@ -60,7 +60,8 @@ def _at_once(node: Node) -> list[Node]:
     """One pad or slice, if merging the axes that it leaves alone brings it down to rank 4."""
     x = node.inputs[0]
     changed = [node.shape[axis] != size for axis, size in enumerate(x.shape)]
-    runs = [list(run) for _, run in itertools.groupby(range(x.rank), lambda axis: axis if changed[axis] else -1)]
+    axes = [axis for axis, size in enumerate(x.shape) if changed[axis] or size > 1]
+    runs = [list(run) for _, run in itertools.groupby(axes, lambda axis: axis if changed[axis] else -1)]
     if node.op == "concat" or len(runs) > 4:
         return []
     merged = build.reshape(x, [math.prod(x.shape[axis] for axis in run) for run in runs])

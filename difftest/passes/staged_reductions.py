@@ -16,13 +16,14 @@ import numpy as np
 
 from difftest.graph import build
 from difftest.graph.ir import Graph, Node
-from difftest.passes._parts import around, divisors, like
+from difftest.passes._parts import around, divisors, like, total
 from difftest.passes.base import Kind, rewrite
 from difftest.quantise.primitives import LARGEST_KERNEL, LONGEST_AXIS, LONGEST_POOL, TALLEST_KERNEL
 from difftest.quantise.widths import wide
 
 _LANES = 16
 _MOST_PARTS = 32
+_SUMMED_PARTS = 8
 _DEEPEST_DENSE = 64
 
 
@@ -33,6 +34,8 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
     x, axes = node.inputs[0], node["axes"]
     splits = (2, _MOST_PARTS) if x.shape[axes[0]] >= 2 * _MOST_PARTS else (2,)
     by_parts = [_by_parts(node, parts) for parts in splits if node.op in ("amax", "amin")]
+    if node.op in ("mean", "sum") and x.op == "slice" and x.shape[axes[0]] > LARGEST_KERNEL:
+        by_parts = [_summed_by_parts(node)]
     if node.op == "amin":
         return [_negated(build.reduce("amax", _negated(x), axes)), *by_parts]
     first = axes[-1]
@@ -58,6 +61,15 @@ def _by_parts(node: Node, parts: int) -> Node:
             parts = 2
         x = build.reshape(rows, (*x.shape[:axis], 1, *x.shape[axis + 1 :]))
     return x
+
+
+def _summed_by_parts(node: Node) -> Node:
+    """A slice is copied before it is reshaped, and a part of it takes less memory."""
+    x, axis = node.inputs[0], node["axes"][0]
+    size = -(-x.shape[axis] // (_SUMMED_PARTS * _LANES)) * _LANES
+    parts = [build.narrow(x, axis, at, min(size, x.shape[axis] - at)) for at in range(0, x.shape[axis], size)]
+    summed = total([build.reduce("sum", part, node["axes"]) for part in parts])
+    return like(node, summed if node.op == "sum" else build.affine(wide(summed), node.size / x.size))
 
 
 def _negated(x: Node) -> Node:

@@ -7,12 +7,9 @@ costs a whole tensor of SRAM. So does a convolution or a pool after an operator 
 stored in blocks of 16 channels, unless something else reads a part of it.
 """
 
-import itertools
-import math
-
 from difftest.graph import build
 from difftest.graph.ir import Graph, Node, Shape
-from difftest.passes._parts import least_after
+from difftest.passes._parts import least_after, operand_shapes
 from difftest.passes.base import Kind, rewrite
 from difftest.quantise.primitives import ELEMENTWISE, is_primitive
 
@@ -36,21 +33,14 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
     return [build.binary("maximum", node.on(moved), least_after(moved))] if on_inputs else []
 
 
-def _last_axes(x: Node) -> Shape:
-    return tuple(itertools.dropwhile(lambda size: size == 1, x.shape))
-
-
 def _is_movable(x: Node, shape: Shape, graph: Graph) -> bool:
-    """A broadcast operand must span whole last axes, in both shapes."""
-    spans = [_last_axes(operand) for operand in x.inputs if operand.size < x.size]
-    fits = all(whole[len(whole) - len(span) :] == span for span in spans for whole in (x.shape, shape))
-    return x.op in ELEMENTWISE and x.dtype == "float32" and fits and graph.only_user(x) is not None
+    is_elementwise = x.op in ELEMENTWISE and x.dtype == "float32"
+    return is_elementwise and graph.only_user(x) is not None and operand_shapes(x, shape) is not None
 
 
 def _moved(x: Node, shape: Shape, graph: Graph, depth: int = _LONGEST_CHAIN) -> Node:
-    if x.size < math.prod(shape):
-        return build.reshape(x, ((1,) * len(shape) + _last_axes(x))[-len(shape) :])
     if not depth or not _is_movable(x, shape, graph):
         return build.reshape(x, shape)
-    operands = {operand: _moved(operand, shape, graph, depth - 1) for operand in x.inputs}
+    shapes = dict(zip(x.inputs, operand_shapes(x, shape) or (), strict=True))
+    operands = {operand: _moved(operand, own, graph, depth - 1) for operand, own in shapes.items()}
     return x.resized(shape, *(operands[operand] for operand in x.inputs))

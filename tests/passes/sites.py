@@ -254,7 +254,8 @@ def staged_reductions(draw):
         draw, any_tensor(draw, 12), tensor(*pair(draw, 1, 300)), tensor(1, *pair(draw, 60, 80), 3), tensor(2, 4099, 16)
     )
     axes = draw(st.sets(st.integers(0, x.rank - 1), min_size=1))
-    return build.reduce(one_of(draw, "mean", "sum", "amax", "amin"), binary("add", x, 1.0), axes)
+    op, long_slice = one_of(draw, "mean", "sum", "amax", "amin"), build.narrow(tensor(1, 4200, 2), 1, 3, 4161)
+    return [build.reduce(op, binary("add", x, 1.0), axes), build.reduce(op, long_slice, [1])]
 
 
 @site
@@ -399,6 +400,22 @@ def work_in_place(draw):
     y = one_of(draw, binary("mul", x, x), unary("tanh", binary("sub", 2.0, x)), binary("add", x, tensor(*x.shape[-1:])))
     moved = build.reshape(y, one_of(draw, (1, 8, 4, 16), (1, 4, -1, x.shape[-1])))
     return one_of(draw, lambda: moved, lambda: conv(draw, moved), lambda: pool(draw, moved))()
+
+
+@site
+def share_repeats(draw):
+    x = image(draw)
+    y = conv(draw, x)
+    other = y.having(weight=y["weight"] * one_of(draw, 1, 2))
+    return [binary("add", y, other), unary("tanh", x), unary("tanh", x), build.clamp(x, 0), build.clamp(x, 1)]
+
+
+@site
+def share_views(draw):
+    x = tensor(2, 4, 6, 8)
+    other = tensor(*(one_of(draw, 1, size) for size in x.shape))
+    view = build.reshape(x, one_of(draw, (8, 6, 8), (2, 24, 8), (1, 2, 4, 48), (384,)))
+    return [unary("tanh", view), binary("maximum", x, binary("sub", other, x))]
 
 
 @site
