@@ -1,5 +1,6 @@
 """A .tflite, before or after Vela. TensorFlow is imported only if there is a CPU operator to run."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property
 from itertools import groupby
@@ -7,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from difftest.execute.errors import Unsupported, reading
+from difftest.execute.errors import SimulationError, Unsupported, reading
 from difftest.execute.program import Program
 from difftest.execute.tflite_arena import Arena
 from difftest.execute.tflite_file import Operator, TfliteFile
@@ -40,8 +41,8 @@ def _cpu_stage(file: TfliteFile, operators: list[Operator], reference: bool) -> 
     inputs = sorted(i for i in read - made if i >= 0 and i not in file.variables and not file.data(i))
     later = file.operators[operators[-1].position + 1 :]
     outputs = sorted(made & {*file.outputs, *(index for operator in later for index in operator.inputs)})
-    for index in inputs + outputs:
-        file.spec(index)  # refuses a tensor that cannot pass between stages, such as a resource
+    # This also refuses a tensor that cannot pass between stages, such as a resource.
+    specs = {index: file.spec(index) for index in inputs + outputs}
 
     @cache
     def kernels() -> Runner:
@@ -49,7 +50,15 @@ def _cpu_stage(file: TfliteFile, operators: list[Operator], reference: bool) -> 
 
         return interpreter(file.content, [operator.position for operator in operators], inputs, outputs, reference)
 
-    return _Stage(inputs, outputs, lambda arrays: kernels()(arrays))
+    def run(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        results = kernels()(arrays)
+        for index, result in zip(outputs, results, strict=True):
+            # The interpreter resizes a tensor to suit its operator, which a planned arena cannot.
+            if result.size != math.prod(shape := specs[index][0]):
+                raise SimulationError(f"the CPU gives tensor {index} the shape {result.shape}, not its own {shape}")
+        return results
+
+    return _Stage(inputs, outputs, run)
 
 
 class _TfliteProgram(Program):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from difftest.execute.errors import SimulationError
 from difftest.execute.program import load
 from difftest.execute.tflite_file import TfliteFile
 from difftest.execute.u55 import windowed
@@ -74,6 +75,13 @@ def test_cpu_operators_between_npu_partitions(tensorflow, kind):
     samples = random_samples(program, np.random.default_rng(0))
     actual, expected = tensorflow("on_tensorflow:compiled", compiled, samples), tensorflow(KERNELS, model, samples)
     assert worst_difference(actual, expected) < 1e-6  # dequantising, in float32
+
+
+def test_cpu_operator_given_a_reshaped_operand_is_caught(tensorflow):
+    """Vela 5.2.0 hands the strided slice the reshape's result in place of the input."""
+    compiled = compile_tflite(tensorflow(CONVERT, "reshaped_beside_the_cpu", "int8", 0), Configuration())
+    with pytest.raises(SimulationError, match=r"the CPU gives tensor \d+ the shape .*, not its own \(4, 3\)"):
+        tensorflow("on_tensorflow:compiled", compiled, [[np.zeros((4, 8), np.int8)]])
 
 
 def test_dropped_slice_is_caught(tensorflow):

@@ -90,6 +90,9 @@ class Graphs:
         """The second partition reads the first one's ReLU, which is an operand of neither."""
         return self.unary(lambda x: tf.nn.relu6(x) * tf.sin(x * 0.5 + 1))
 
+    def reshaped_beside_the_cpu(self):
+        return lambda x: (tf.reshape(x, (4, 1, 8)), tf.tanh(x[:, 1:-1:2])), [(4, 8)]
+
     def build(self, kind):
         if kind in BINARY:
             return self.binary(BINARY[kind])
