@@ -270,6 +270,13 @@ FAMILIES = {
         case("floor_then_matmul", "formulas.floor_then_matmul", Uniform((1, 6, 24, 3), -10, 10), (1, 6, 3, 32)),
         case("twice_in_a_cat", "formulas.joined_two_ways", Uniform((1, 48, 17, 2), -3, 3), Uniform((1, 48, 17, 1), -3, 3), Uniform((1, 2, 17, 2), -12, 2)),
         case("scale_shared_through_relu", "formulas.shared_through_relu", Uniform((1, 2, 17), 0, 1), (1, 1, 17)),
+        case("same_product_twice", "formulas.same_product_twice", (3, 13, 8, 2), (3, 13, 2, 4)),
+        case("operand_reused", "formulas.operand_and_maximum", Uniform((3, 33, 3, 8), -3, 3), Uniform((3, 33, 8, 9), -3, 3), Uniform((3, 33, 1, 1), -0.03, 0.03)),
+        case("rank5_pad", "nn.ConstantPad3d", (1, 24, 3, 6, 4), padding=(3, 1, 1, 1, 1, 0), value=0.0),
+        case("pool_of_long_row", "nn.AdaptiveAvgPool2d", (1, 2, 1, 65537), output_size=(1, 2)),
+        case("max_pool_one_row", "nn.MaxPool2d", (1, 7, 3, 8), kernel_size=(2, 1), stride=(4, 1), padding=(1, 0), ceil_mode=True),
+        case("bilinear_two_rows", "nn.Upsample", (1, 33, 2, 33), scale_factor=2, mode="bilinear"),
+        case("lstm_large_batch", "blocks.recurrent", (96, 3, 8), cell="LSTM", hidden=12),
         case("read_beside_a_maximum", "formulas.read_beside_a_maximum", Uniform((13, 31), -100, 100), Uniform((13, 31), -3, 3)),
     ],
     # Each is named after its issue or pull request in pytorch/executorch. Number 17157 is `mobilenetv2`.

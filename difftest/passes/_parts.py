@@ -141,10 +141,10 @@ def interleave(rows: Sequence[Node], columns: int) -> Node:
     return build.reshape(build.concat(rows, 2), (batch, height * len(rows), width * columns, channels // columns))
 
 
-def in_bands(height: int, count: int, step: int, band: Callable[[int, int], Node]) -> Node:
-    """An image made band by band, so that what one band needs on the way is small. `band` takes a row and a height."""
-    rows = -(-height // (count * step)) * step
-    return build.concat([copied(band(top, min(rows, height - top))) for top in range(0, height, rows)], 1)
+def in_bands(length: int, count: int, step: int, band: Callable[[int, int], Node], axis: int = 1) -> Node:
+    """An image made band by band, so that what one band needs on the way is small. `band` takes a start and a size."""
+    size = -(-length // (count * step)) * step
+    return build.concat([copied(band(start, min(size, length - start))) for start in range(0, length, size)], axis)
 
 
 def runs_of(x: Node, axis: int, positions: np.ndarray) -> list[Node]:

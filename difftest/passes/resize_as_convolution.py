@@ -18,6 +18,7 @@ from difftest.passes.base import Kind, rewrite
 from difftest.quantise.widths import wide
 
 _LANES = 16
+_FEWEST_BANDS = 4
 _WIDEST_DENSE = 512
 # For each phase, the weights of the pixels before, at and after the source pixel.
 Blend = np.ndarray
@@ -37,20 +38,24 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
     borders = [(0, 0) if node["align_corners"] else (int(b[:, 0].any()), int(b[:, 2].any())) for b in (rows, columns)]
     bordered = build.pad(x, [(0, 0), *borders, (0, 0)], "replicate")
 
-    def band(top: int, height: int, form: Form) -> Node:
-        size = -(-height // len(rows)), x.shape[2]
-        made = _phased(bordered, rows, columns, (top // len(rows) + borders[0][0], borders[1][0]), size, form)
-        return build.window(made, [0] * 4, (x.shape[0], height, *node.shape[2:]))
+    # With too few rows for bands, the bands stand upright.
+    axis, phases = (2, len(columns)) if x.shape[1] < _FEWEST_BANDS <= x.shape[2] else (1, len(rows))
+
+    def band(start: int, length: int, form: Form) -> Node:
+        shape, centre, size = list(node.shape), [before for before, _ in borders], list(x.shape[1:3])
+        shape[axis], size[axis - 1] = length, -(-length // phases)
+        centre[axis - 1] += start // phases
+        return build.window(_phased(bordered, rows, columns, centre, size, form), [0] * 4, shape)
 
     forms: list[Form] = ["dense", "repeated"] if x.shape[3] * len(columns) <= _WIDEST_DENSE else ["repeated"]
-    ways = [band(0, node.shape[1], form) for form in forms]
+    ways = [band(0, node.shape[axis], form) for form in forms]
     if nearest:
         wider = build.concat([copied(x) for _ in columns], 3) if len(columns) > 1 else x
         ways.append(interleave([copied(wider) for _ in rows] if len(rows) > 1 else [wider], len(columns)))
     banded: list[Form] = [forms[0], "apart"] if x.shape[3] >= _LANES and len(columns) > 1 else forms[:1]
-    bands = [count for count in (4, 8, 16) if count <= x.shape[1]] or [2] * (x.shape[1] > 1)
+    bands = [count for count in (_FEWEST_BANDS, 8, 16) if count <= x.shape[axis]] or [2] * (x.shape[axis] > 1)
     return ways + [
-        in_bands(node.shape[1], count, len(rows), partial(band, form=form)) for form in banded for count in bands
+        in_bands(node.shape[axis], count, phases, partial(band, form=form), axis) for form in banded for count in bands
     ]
 
 
@@ -76,7 +81,7 @@ def _blend(node: Node, axis: int) -> Blend | None:
     return np.maximum(1 - np.abs(offsets[:, None] - np.array([-1, 0, 1])), 0)
 
 
-def _phased(x: Node, rows: Blend, columns: Blend, centre: tuple[int, int], size: tuple[int, int], form: Form) -> Node:
+def _phased(x: Node, rows: Blend, columns: Blend, centre: list[int], size: list[int], form: Form) -> Node:
     mixing = np.eye(x.shape[3]) if form == "dense" else np.ones((x.shape[3], 1))
     source = build.concat([copied(x) for _ in columns], 3) if form == "repeated" and len(columns) > 1 else x
 

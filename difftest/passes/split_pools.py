@@ -43,6 +43,8 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
         near = [min(size, LONGEST_POOL) for size in kernel]
         rest = [size - part + 1 for size, part in zip(kernel, near, strict=True)]
         ways.append(build.pool(node.op, build.pool(node.op, x, near, (1, 1)), rest, stride))
+    if node.op == "max_pool":
+        ways += _one_line(node)
     if not any(padding):
         ways += _in_blocks(node) + _as_reduction(node) + _line_by_line(node)
         if node.op == "max_pool" and max(stride) > LONGEST_STRIDE and not is_primitive(node):
@@ -56,6 +58,17 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
 def _whole_maximum(node: Node, window: Node) -> list[Node]:
     # A reduction comes back as a pool of stride 1, which must not match again.
     return [] if is_primitive(node) and node["stride"] == (1, 1) else [build.reduce("amax", window, [1, 2])]
+
+
+def _one_line(node: Node) -> list[Node]:
+    """Along an axis with one result, the stride and the padding do nothing."""
+    x, kernel, stride, padding = node.inputs[0], list(node["kernel"]), list(node["stride"]), list(node["padding"])
+    for axis in range(2):
+        if node.shape[1 + axis] == 1 and stride[axis] > LONGEST_STRIDE:
+            kernel[axis] = min(kernel[axis] - padding[2 * axis], x.shape[1 + axis])
+            stride[axis], padding[2 * axis : 2 * axis + 2] = 1, (0, 0)
+            return [build.pool(node.op, build.narrow(x, 1 + axis, 0, kernel[axis]), kernel, stride, padding)]
+    return []
 
 
 def _as_convolution(node: Node) -> Node:

@@ -23,7 +23,6 @@ from difftest.quantise.widths import wide
 
 _LANES = 16
 _MOST_PARTS = 32
-_SUMMED_PARTS = 8
 _DEEPEST_DENSE = 64
 
 
@@ -34,8 +33,6 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
     x, axes = node.inputs[0], node["axes"]
     splits = (2, _MOST_PARTS) if x.shape[axes[0]] >= 2 * _MOST_PARTS else (2,)
     by_parts = [_by_parts(node, parts) for parts in splits if node.op in ("amax", "amin")]
-    if node.op in ("mean", "sum") and x.op == "slice" and x.shape[axes[0]] > LARGEST_KERNEL:
-        by_parts = [_summed_by_parts(node)]
     if node.op == "amin":
         return [_negated(build.reduce("amax", _negated(x), axes)), *by_parts]
     first = axes[-1]
@@ -44,7 +41,10 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
     if first > axes[0]:
         runs = [[a for a in axes if a < first], [a for a in axes if a >= first]]
         return [_then(node, build.reduce(node.op, x, one), other) for one, other in (runs, runs[::-1])] + by_parts
-    return [build.reshape(way, node.shape) for way in _ways(node, around(x, first, axes[-1]))] + by_parts
+    ways = [build.reshape(way, node.shape) for way in _ways(node, around(x, first, axes[-1]))] + by_parts
+    # As the default, so that the search sees the memory of one slice while another is still undecided.
+    is_long_slice = node.op != "amax" and x.op == "slice" and 1 < x.shape[axes[0]] / LARGEST_KERNEL <= _MOST_PARTS
+    return [_summed_by_parts(node), *ways] if is_long_slice else ways
 
 
 def _by_parts(node: Node, parts: int) -> Node:
@@ -66,8 +66,8 @@ def _by_parts(node: Node, parts: int) -> Node:
 def _summed_by_parts(node: Node) -> Node:
     """A slice is copied before it is reshaped, and a part of it takes less memory."""
     x, axis = node.inputs[0], node["axes"][0]
-    size = -(-x.shape[axis] // (_SUMMED_PARTS * _LANES)) * _LANES
-    parts = [build.narrow(x, axis, at, min(size, x.shape[axis] - at)) for at in range(0, x.shape[axis], size)]
+    starts = range(0, x.shape[axis], LARGEST_KERNEL)
+    parts = [build.narrow(x, axis, at, min(LARGEST_KERNEL, x.shape[axis] - at)) for at in starts]
     summed = total([build.reduce("sum", part, node["axes"]) for part in parts])
     return like(node, summed if node.op == "sum" else build.affine(wide(summed), node.size / x.size))
 

@@ -1,4 +1,4 @@
-"""Unroll a GRU, LSTM or RNN, in either direction, with the input's part computed once for all steps.
+"""Unroll a GRU, LSTM or RNN, in either direction, with the input's part computed once for all steps if it fits.
 
 Identity: the cell's equations. A step from a zero state has no product with the hidden weights, and a reversed layer
 only reads its steps in the other order.
@@ -17,11 +17,14 @@ from difftest.graph.ir import RECURRENT, Graph, Node
 from difftest.passes.base import Kind, rewrite
 
 
-@rewrite(Kind.LOWERS, "computes the input's part once for all steps")
+@rewrite(Kind.LOWERS, "unrolls a recurrent layer for the NPU")
 def PASS(node: Node, graph: Graph) -> list[dict[Node, Node]]:
     if node.op not in RECURRENT:
         return []
-    cell = _Cell(node)
+    return [_unrolled(node, graph, _Cell(node, at_once)) for at_once in (True, False)]
+
+
+def _unrolled(node: Node, graph: Graph, cell: "_Cell") -> dict[Node, Node]:
     x, *states = node.inputs
     state: list[Any] = [
         None if s.op == "const" and not s["value"].any() else build.reshape(s, (1, 1, *s.shape)) for s in states
@@ -38,17 +41,15 @@ def PASS(node: Node, graph: Graph) -> list[dict[Node, Node]]:
         for other in graph.users[x]
         if other.op == node.op and other["w_hh"] is node["w_hh"] and other.inputs[1:] == node.inputs[1:]
     ]
-    replacements = {
-        each: build.reshape(sequence if each["result"] == "sequence" else state[-1], each.shape) for each in layer
-    }
-    return [replacements]
+    return {each: build.reshape(sequence if each["result"] == "sequence" else state[-1], each.shape) for each in layer}
 
 
 class _Cell:
     """Each gate has a tensor, and so a scale, of its own; gates with the same function share theirs."""
 
-    def __init__(self, node: Node) -> None:
-        self.node = node
+    def __init__(self, node: Node, at_once: bool) -> None:
+        """The input's part is quicker for all steps `at_once`, and takes less memory step by step."""
+        self.node, self.at_once = node, at_once
         self.layer = zlib.crc32(node["w_hh"].tobytes())
         self.size = node["w_hh"].shape[1]
         x = node.inputs[0]
@@ -61,10 +62,13 @@ class _Cell:
         return np.concatenate([self.node[name][gate * self.size : (gate + 1) * self.size] for gate in gates])
 
     def _of_input(self, step: int, gates: tuple[int, ...], both_biases: bool = True) -> Node:
+        weight, bias = self._rows("w_ih", gates), self._rows("b_ih", gates) + both_biases * self._rows("b_hh", gates)
+        axis = 1 if self.batch > 1 else 2
+        if not self.at_once:
+            return self._shared(f"input {gates}", build.linear(build.narrow(self.x, axis, step, 1), weight, bias))
         if gates not in self.projected:
-            bias = self._rows("b_ih", gates) + both_biases * self._rows("b_hh", gates)
-            self.projected[gates] = build.linear(self.x, self._rows("w_ih", gates), bias)
-        return build.narrow(self.projected[gates], 1 if self.batch > 1 else 2, step, 1)
+            self.projected[gates] = build.linear(self.x, weight, bias)
+        return build.narrow(self.projected[gates], axis, step, 1)
 
     def _shared(self, role: str, node: Node) -> Node:
         """One step gives few values to calibrate on, so the steps pool theirs."""

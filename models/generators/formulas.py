@@ -143,6 +143,14 @@ def read_beside_a_maximum(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     return x.mean(-1), x.maximum(y)
 
 
+def same_product_twice(a: Tensor, b: Tensor) -> Tensor:
+    return torch.cat([a @ b, a @ b], -1)
+
+
+def operand_and_maximum(a: Tensor, b: Tensor, offset: Tensor) -> tuple[Tensor, Tensor]:
+    return a @ b, b.maximum(offset - b)
+
+
 def flat_and_transposed(x: Tensor) -> tuple[Tensor, Tensor]:
     rows = x.tanh().reshape(1, -1, 3)
     return rows, rows.transpose(1, 2).sigmoid()
