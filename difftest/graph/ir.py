@@ -41,6 +41,7 @@ Any node may also carry `hints`, a dictionary of choices that leave its function
 | Hint | Meaning |
 | --- | --- |
 | bits | 16 for a wide result |
+| narrow | an operator that takes only 8 bits |
 | scale | nodes with the same value here share one scale |
 | selects | a convolution that only moves values, and so keeps its input's scale |
 | mirrors | a negation in the mirror image of its input's scale |

@@ -12,6 +12,6 @@ _ORDER = """
     split_pools staged_reductions products_as_convolutions scales_as_depthwise
     gather_taps fold_width fold_rows fold_dilation legal_convolutions slices_and_joins
     isolate_windows fuse_activations stage_constants pack_lanes share_views fast_copies work_in_place
-    separate_scales wide_intermediates
+    unpadded_storage separate_scales wide_intermediates
 """
 PASSES: list[Pass] = [import_module(f"difftest.passes.{name}").PASS for name in _ORDER.split()]

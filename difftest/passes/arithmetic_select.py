@@ -1,7 +1,7 @@
 """`where` and `masked_fill` without a comparison or a select.
 
-Identity: under a constant mask, where(m, a, b) = max(min(a, +-inf), min(b, -+inf)). Otherwise it is
-m * a + (1 - m) * b, and x > y is ceil(clamp(x - y, 0, 1)).
+Identity: where(m, a, b) = max(min(a, +-inf), min(b, -+inf)), which rounds nothing, or m * a + (1 - m) * b, in which
+each tensor has a scale of its own. x > y is ceil(clamp(x - y, 0, 1)).
 
 Cause: the U55 has neither operator, so both flows leave them on the CPU.
 """
@@ -10,9 +10,12 @@ import numpy as np
 
 from difftest.graph import build
 from difftest.graph.build import binary, unary
-from difftest.graph.ir import Graph, Node
+from difftest.graph.ir import Graph, Node, ancestors
 from difftest.passes._parts import total
 from difftest.passes.base import Decline, Kind, rewrite
+
+_ORDERINGS = ("gt", "lt", "ge", "le")
+_BEYOND_ANY_VALUE = 1e30
 
 
 @rewrite(Kind.LOWERS, "moves a comparison and a select to the NPU")
@@ -35,6 +38,11 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
             if branch.op != "const" or branch["value"].any()
         ]
         ways.append(total(terms or [binary("mul", _indicator(condition, True), 0.0)]))
+    if condition.op in _ORDERINGS and all(branch.op != "const" for branch in branches):
+        caps = [_cap(condition, sign * _BEYOND_ANY_VALUE) for sign in (1, -1)]
+        # A table gives 8 bits, and no rescale could take a cap to 16.
+        capped = [binary("minimum", *pair).hinted(narrow=True) for pair in zip(branches, caps, strict=True)]
+        ways.append(binary("maximum", *capped))
     if not ways:
         raise Decline("one branch is infinite, and the mask is not a constant")
     return [build.tile(way, np.array(node.shape) // way.shape if node.rank else ()) for way in ways]
@@ -48,6 +56,18 @@ def _capped(x: Node, cap: np.ndarray) -> Node:
     return build.const(np.minimum(x["value"], cap), np.float32) if x.op == "const" else binary("minimum", x, cap)
 
 
+def _cap(condition: Node, value: float) -> Node:
+    """`value` where the condition holds, and its negative elsewhere. Both saturate in the result's scale."""
+    operands, x = list(condition.inputs), Node("input", (), ())
+    varying = [each for each in operands if each.op != "const" or each.size > 1]
+    if len(varying) == 1:
+        source, operands = varying[0], [x if each in varying else build.reshape(each, ()) for each in operands]
+    else:
+        source, operands = binary("sub", *operands), [x, build.const(0.0, np.float32)]
+    chosen = build.where(binary(condition.op, *operands), *(build.const(end, np.float32) for end in (value, -value)))
+    return unary("table", source, steps=(x, *ancestors([chosen], stop=lambda each: each is x)))
+
+
 def _indicator(condition: Node, holds: bool) -> Node:
     """1 where the condition has the value `holds`, and 0 elsewhere."""
     if condition.op == "const":
@@ -55,7 +75,7 @@ def _indicator(condition: Node, holds: bool) -> Node:
     if condition.op in ("reshape", "permute", "slice", "tile"):
         inner = _indicator(condition.inputs[0], holds)
         return Node(condition.op, (inner,), condition.shape, condition.attrs)
-    if condition.op not in ("gt", "lt", "ge", "le"):
+    if condition.op not in _ORDERINGS:
         raise Decline("the mask is neither a constant nor an ordering of two tensors")
     larger, smaller = condition.inputs if condition.op in ("gt", "le") else condition.inputs[::-1]
     above = unary("ceil", build.clamp(binary("sub", larger, smaller), 0, 1))

@@ -23,6 +23,7 @@ class Kind(Enum):
     MENDS = auto()  # A must wherever it matches.
     FOLDS = auto()  # Only takes work away, so the whole model is measured once and the sites are not.
     SPEEDS = auto()  # Kept where Vela counts fewer cycles.
+    SHRINKS = auto()  # Tried only in the careful search, for a model that is out of bounds.
     SHARPENS = auto()  # Tried only while accuracy is out of bounds.
 
 

@@ -1,20 +1,26 @@
-"""Fold a zero pad into the convolution after it.
+"""Fold a constant pad into the convolution, mean or sum after it.
 
-Identity: conv(pad(x)) = conv(x, padding).
+Identity: conv(pad(x)) = conv(x, padding) for zeros. A sum over a pad is that of x and a constant.
 
 Cause: a pad is a copy of the whole tensor, and the NPU pads a convolution for free. Vela takes a TOSA pad into the
 convolution only where the tensor's zero point happens to be 0.
 """
 
+import math
+
 from difftest.graph import build
 from difftest.graph.ir import Graph, Node
 from difftest.graph.windows import reach_of
+from difftest.passes._parts import like
 from difftest.passes.base import Decline, Kind, rewrite
 from difftest.quantise.primitives import LONGEST_STRIDE
+from difftest.quantise.widths import wide
 
 
 @rewrite(Kind.FOLDS)
 def PASS(node: Node, graph: Graph) -> list[Node]:
+    if node.op in ("mean", "sum"):
+        return _reduced_unpadded(node)
     if node.op != "conv":
         return []
     pad = node.inputs[0]
@@ -31,3 +37,18 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
         raise Decline("the pad is as wide as the kernel")
     x = pad.inputs[0]
     return [build.reconv(node, build.reshape(x, (x.shape[0], 1, *x.shape[1:])) if lifted else x, padding=padding)]
+
+
+def _reduced_unpadded(node: Node) -> list[Node]:
+    pad = node.inputs[0]
+    if pad.op != "pad" or pad["mode"] != "constant" or not math.isfinite(pad["value"]):
+        return []
+    if any(any(sides) and axis not in node["axes"] for axis, sides in enumerate(pad["pads"])):
+        return []
+    x = pad.inputs[0]
+    reduced, added = build.reduce(node.op, x, node["axes"]), pad["value"] * (pad.size - x.size) / node.size
+    if reduced is x:
+        return []
+    if node.op == "mean":
+        return [like(node, build.affine(wide(reduced), x.size / pad.size, added * node.size / pad.size))]
+    return [like(node, build.affine(wide(reduced), 1.0, added) if added else reduced)]

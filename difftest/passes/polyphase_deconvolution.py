@@ -7,6 +7,8 @@ Cause: Vela does not fuse the rescale after a TOSA transposed convolution, so it
 one channel at a time. Strides above 2, groups, dilation and one dimension all stay on the CPU.
 """
 
+from functools import partial
+
 import numpy as np
 
 from difftest.graph import build
@@ -14,6 +16,8 @@ from difftest.graph.ir import Graph, Node
 from difftest.graph.windows import is_depthwise, reach_of
 from difftest.passes._parts import conv_at, dense_weight, in_bands, interleave, spread
 from difftest.passes.base import Kind, rewrite
+
+_MOST_SAMPLES = 4
 
 
 @rewrite(Kind.LOWERS, "runs a transposed convolution as ordinary ones")
@@ -27,10 +31,19 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
     if height % step or node.shape[2] % column_step:
         # Cropping to an odd size needs the result twice in memory, unless it is made in bands.
         bands = [count for count in (2, 4, 8, 16) if count * step <= height]
-        ways += [in_bands(height, count, step, lambda top, rows: _rows(node, top, rows, dense=True)) for count in bands]
+        ways += [in_bands(height, count, step, partial(_rows, node, dense=True)) for count in bands]
+        ways += [_sample_by_sample(node, count) for count in bands[-2:] if 1 < node.shape[0] <= _MOST_SAMPLES]
     if node.shape[0] > 1 and reach_of(node)[0] <= step and min(node["padding"][:2]) >= 0:
         ways.append(_as_one_image(node))
     return ways
+
+
+def _sample_by_sample(node: Node, count: int) -> Node:
+    """A band of one sample is smaller still."""
+    x, (batch, *image) = node.inputs[0], node.shape
+    singles = [node.resized((1, *image), build.narrow(x, 0, sample, 1)) for sample in range(batch)]
+    banded = [in_bands(image[0], count, node["stride"][0], partial(_rows, each, dense=True)) for each in singles]
+    return build.reshape(build.concat([band for each in banded for band in each.inputs], 1), node.shape)
 
 
 def _as_one_image(node: Node) -> Node:

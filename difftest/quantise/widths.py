@@ -56,7 +56,7 @@ def match_widths(graph: Graph) -> Graph:
     for node in graph.nodes:
         operands = [built[operand] for operand in node.inputs]
         width = max((bits[operand] for operand in operands), default=8)
-        if not is_primitive(node) or node.op in ("matmul", "argmax", "table", "abs"):
+        if not is_primitive(node) or node.op in ("matmul", "argmax", "table", "abs") or node.hints.get("narrow"):
             width = 8
         matched = tuple(having(operand, width, node) for operand in operands)
         built[node] = node if matched == node.inputs else node.on(*matched)

@@ -32,7 +32,7 @@ class Search:
         for _ in range(_ROUNDS):
             before = graph
             for each in self.passes:
-                if each.kind in kinds:
+                if each.kind in kinds and (self.judge or each.kind is not Kind.SHRINKS):
                     graph = self._confirmed(each, graph)
             if graph is before:
                 break

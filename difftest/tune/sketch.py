@@ -4,7 +4,9 @@ Vela prices a sketch in milliseconds, where ExecuTorch takes seconds to lower th
 alternatives: it is never executed, and no leg's figure comes from it. An operator for the CPU is a gap in it.
 """
 
+import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,8 @@ import tosa_serializer as ts
 
 from difftest.graph.ir import Graph, Node
 from difftest.graph.windows import extent, is_depthwise
-from difftest.quantise.primitives import TABLES, is_primitive
+from difftest.quantise.groups import groups_of
+from difftest.quantise.primitives import TABLES, is_primitive, selects
 from difftest.quantise.weights import plain_scale, rounded
 from difftest.quantise.widths import bits_of
 
@@ -44,6 +47,17 @@ class _Sketch:
             if node in self.graph.outputs or any(user not in on_npu for user in self.graph.users[node]):
                 self.block.addOutput(self.names[node])
         return bytes(self.tosa.serialize()) if any(node.op != "reshape" for node in on_npu) else None
+
+    @cached_property
+    def _saturating(self) -> set[Node]:
+        """The clamps that alone set their layer's range, so that saturation does their work and none is written."""
+        found = set()
+        for group in groups_of(self.graph):
+            sources = [node for node in group.members if not selects(node) and node.op != "const"]
+            user = self.graph.only_user(sources[0]) if len(sources) == 1 and sources[0].inputs else None
+            if user is not None and user.op == "clamp" and user["low"] <= 0 <= user["high"]:
+                found.add(user)
+        return found
 
     def _name(self) -> str:
         self.count += 1
@@ -115,6 +129,8 @@ class _Sketch:
                 return self._op("REVERSE", inputs, shape, bits, axis=node["axes"][0])
             case "tile":
                 return self._op("TILE", [x, self._sizes(node["repeats"])], shape, bits)
+            case "clamp" if math.prod(shape[:-3]) > 1 and node in self._saturating:
+                return x  # Vela fuses a clamp only on one image, where it is then free either way.
             case "clamp":
                 low, high = (list(np.array([end], f"int{bits}").tobytes()) for end in (-5, 127))
                 return self._op("CLAMP", inputs, shape, bits, min_val=low, max_val=high, nan_mode=_PROPAGATE)

@@ -111,6 +111,10 @@ def leaky_by_where(x: Tensor) -> Tensor:
     return torch.where(x > 0, x, 0.1 * x)
 
 
+def negative_or_other(x: Tensor, y: Tensor) -> Tensor:
+    return torch.where(x <= 0, x, y)
+
+
 def row_products(x: Tensor, y: Tensor) -> Tensor:
     return (x * y).mean(-1)
 

@@ -114,7 +114,10 @@ def fold_scales(draw):
 
 @site
 def fold_pads(draw):
-    return conv(draw, build.pad_image(image(draw), [between(draw, 0, 1) for _ in range(4)]), kernel=6)
+    x, sides = image(draw), [between(draw, 0, 1) for _ in range(4)]
+    filled = build.pad(x, [(0, 0), sides[:2], sides[2:], (0, 0)], value=one_of(draw, 0.0, -1.5))
+    reduced = build.reduce(one_of(draw, "mean", "sum"), filled, [1, 2])
+    return one_of(draw, reduced, conv(draw, build.pad_image(x, sides), kernel=6))
 
 
 @site
@@ -401,6 +404,12 @@ def work_in_place(draw):
     y = one_of(draw, binary("mul", x, x), unary("tanh", binary("sub", 2.0, x)), binary("add", x, tensor(*x.shape[-1:])))
     moved = build.reshape(y, one_of(draw, (1, 8, 4, 16), (1, 4, -1, x.shape[-1])))
     return one_of(draw, lambda: moved, lambda: conv(draw, moved), lambda: pool(draw, moved))()
+
+
+@site
+def unpadded_storage(draw):
+    x = unary("tanh", tensor(between(draw, 1, 3), *pair(draw, 12, 20), between(draw, 1, 8)))
+    return one_of(draw, lambda: conv(draw, x), lambda: pool(draw, x))()
 
 
 @site
