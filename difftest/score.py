@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 EXACT_DB = 120.0
+_ENOUGH_TO_TRIM = 8
 
 
 def decibels(signal: np.ndarray | float, noise: np.ndarray | float) -> np.ndarray:
@@ -31,6 +32,12 @@ class OutputScore:
     @property
     def sqnr_db(self) -> float:
         return float(decibels(self.signal.sum(), self.noise.sum()))
+
+    @property
+    def typical_db(self) -> float:
+        """Without the noisiest sample, if there are enough others."""
+        kept = np.argsort(self.noise)[: -1 if len(self.noise) >= _ENOUGH_TO_TRIM else None]
+        return float(decibels(self.signal[kept].sum(), self.noise[kept].sum()))
 
     @property
     def rounding_db(self) -> float:

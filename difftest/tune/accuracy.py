@@ -58,7 +58,9 @@ def quantise(
         model = calibration.quantise(policy)
         result = score(samples.search.outputs, fake_quantised(model, samples.search))
         within = all(figure >= bound for figure, bound in zip(result.each_db, bounds_db, strict=False))
-        tried.append(((within, np.mean(result.each_db) - POLICIES[policy]), model, result))
+        # One clipped sample is too little evidence for a range that makes all the others coarser.
+        typical = np.mean([output.typical_db for output in result.outputs])
+        tried.append(((within, typical - POLICIES[policy]), model, result))
     return max(tried, key=lambda each: each[0])[1:]
 
 

@@ -12,7 +12,7 @@ from difftest.passes import PASSES
 from difftest.passes.base import Kind, Pass
 from difftest.samples import Batch, Samples
 from difftest.target import Target
-from difftest.tune import cost, plans, vela_process
+from difftest.tune import accuracy, cost, plans, vela_process
 from difftest.tune.cost import Pricer
 from difftest.tune.goals import Bounds, Options
 from difftest.tune.plans import Planner
@@ -67,6 +67,21 @@ def test_accuracy_is_bought_only_when_it_is_short():
     assert plain.score.each_db[1] < 15
     assert min(sharp.score.each_db) > 30
     assert "separate_scales" in set(sharp.journal.kept) - set(plain.journal.kept)
+
+
+@pytest.mark.parametrize(("outliers", "widens"), [(1, False), (6, True)])
+def test_a_range_is_widened_for_several_clipped_samples_but_not_for_one(outliers, widens):
+    x = Node("input", (), (1, 16))
+    graph, calibration = Graph.of([x], [build.binary("mul", x, 2.0)]), normal(64, 1, 16)
+
+    def scale(clipped):
+        search = normal(32, 1, 16, seed=1).clip(-2, 2)
+        search[:clipped, 0, 0] = calibration.max() + 1
+        batches = [Batch([values], run(graph, [values])) for values in (calibration, search, search)]
+        model, _ = accuracy.quantise(graph, Samples(*batches))
+        return model.encodings[model.graph.inputs[0]].scale
+
+    assert (scale(outliers) > scale(0)) == widens
 
 
 def test_a_rewrite_that_changes_the_function_is_never_offered(monkeypatch):
