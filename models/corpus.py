@@ -282,6 +282,8 @@ FAMILIES = {
         case("pad_then_mean", "blocks.chain", (1, 16, 3, 3), layers=[("ZeroPad2d", (1, 1, 2, 0)), ("AdaptiveAvgPool2d", 1)]),
         case("batch_deconv_odd", "nn.ConvTranspose2d", (2, 2, 10, 6), in_channels=2, out_channels=12, kernel_size=3, stride=2, dilation=(3, 1), output_padding=(1, 0)),
         case("pool_two_long_windows", "nn.AdaptiveAvgPool1d", (1, 16, 4097), output_size=2),
+        case("indices_transposed", "formulas.indices_transposed", (6, 5, 13)),
+        case("odd_rows_then_gelu", "blocks.chain", (1, 32769, 2), layers=[("Linear", 2, 1), ("GELU",)]),
         case("read_beside_a_maximum", "formulas.read_beside_a_maximum", Uniform((13, 31), -100, 100), Uniform((13, 31), -3, 3)),
     ],
     # Each is named after its issue or pull request in pytorch/executorch. Number 17157 is `mobilenetv2`.

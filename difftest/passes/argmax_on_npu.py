@@ -14,6 +14,8 @@ from difftest.quantise.primitives import MOST_ARGMAX_CLASSES, is_primitive
 
 @rewrite(Kind.LOWERS, "moves an argmax to the NPU, with int32 indices")
 def PASS(node: Node, graph: Graph) -> list[Node]:
+    if node.op == "permute":
+        return _transposed_first(node)
     if node.op not in ("argmax", "argmin") or is_primitive(node):
         return []
     x, (axis,) = node.inputs[0], node["axes"]
@@ -23,3 +25,13 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
         x = build.binary("mul", x, -1.0).hinted(mirrors=True)
     rows = as_image(build.transpose(x, [*range(axis), *range(axis + 1, x.rank), axis]))
     return [build.reshape(build.reduce("argmax", build.reshape(rows, rows.shape[1:]), [2]), node.shape)]
+
+
+def _transposed_first(node: Node) -> list[Node]:
+    """The NPU cannot move indices, so the values are moved in their place."""
+    indices = node.inputs[0]
+    source = indices.inputs[0] if indices.op == "reshape" else indices
+    if source.op != "argmax" or not is_primitive(source):
+        return []
+    values = build.transpose(build.reshape(source.inputs[0], (*indices.shape, -1)), [*node["order"], node.rank])
+    return [build.reshape(build.reduce("argmax", values, [node.rank]), node.shape)]

@@ -32,7 +32,7 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
         return []
     folds = [
         (lanes, pixels)
-        for pixels in ((1, 3) if count % 2 else (1, 2, 4, 8))
+        for pixels in (range(1, 16, 2) if count % 2 else (1, 2, 4, 8))
         for lanes in divisors(pixels * step)
         if count % pixels == 0
         and lanes * pixels > 1

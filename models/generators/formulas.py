@@ -115,6 +115,10 @@ def negative_or_other(x: Tensor, y: Tensor) -> Tensor:
     return torch.where(x <= 0, x, y)
 
 
+def indices_transposed(x: Tensor) -> Tensor:
+    return x.argmax(0).transpose(0, 1)
+
+
 def row_products(x: Tensor, y: Tensor) -> Tensor:
     return (x * y).mean(-1)
 

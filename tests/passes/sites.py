@@ -264,7 +264,9 @@ def staged_reductions(draw):
 @site
 def argmax_on_npu(draw):
     x = any_tensor(draw)
-    return build.reduce(one_of(draw, "argmax", "argmin"), x, [between(draw, 0, x.rank - 1)])
+    indices = build.reshape(build.reduce("argmax", tensor(2, 12, 5), [2]), (2, 3, 4))
+    reduced = build.reduce(one_of(draw, "argmax", "argmin"), x, [between(draw, 0, x.rank - 1)])
+    return one_of(draw, reduced, reduced, build.permute(indices, one_of(draw, (2, 0, 1), (0, 2, 1))))
 
 
 @site
