@@ -278,7 +278,7 @@ FAMILIES = {
         case("bilinear_two_rows", "nn.Upsample", (1, 33, 2, 33), scale_factor=2, mode="bilinear"),
         case("lstm_large_batch", "blocks.recurrent", (96, 3, 8), cell="LSTM", hidden=12),
         case("batch_few_channels", "blocks.chain", (2, 3, 31, 16), layers=[("Conv2d", 3, 4, (2, 4), 1, (1, 2)), ("ReLU6",), ("Conv2d", 4, 12, (2, 11), 1, 0, 1, 4), ("LeakyReLU", 0.5)]),
-        case("where_on_a_branch", "formulas.negative_or_other", Uniform((1, 4, 16, 8), -10, 10), Uniform((1, 4, 16, 8), -1, 1)),
+        case("where_on_a_branch", "formulas.negative_or_other", Uniform((16, 8), -10, 10), Uniform((1, 4, 16, 8), -1, 1)),
         case("pad_then_mean", "blocks.chain", (1, 16, 3, 3), layers=[("ZeroPad2d", (1, 1, 2, 0)), ("AdaptiveAvgPool2d", 1)]),
         case("batch_deconv_odd", "nn.ConvTranspose2d", (2, 2, 10, 6), in_channels=2, out_channels=12, kernel_size=3, stride=2, dilation=(3, 1), output_padding=(1, 0)),
         case("pool_two_long_windows", "nn.AdaptiveAvgPool1d", (1, 16, 4097), output_size=2),

@@ -15,7 +15,8 @@ from difftest.passes._parts import total
 from difftest.passes.base import Decline, Kind, rewrite
 
 _ORDERINGS = ("gt", "lt", "ge", "le")
-_BEYOND_ANY_VALUE = 1e30
+_MOVES = ("reshape", "permute", "slice", "tile")
+_BEYOND_ANY_VALUE = 1e15
 
 
 @rewrite(Kind.LOWERS, "moves a comparison and a select to the NPU")
@@ -38,7 +39,7 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
             if branch.op != "const" or branch["value"].any()
         ]
         ways.append(total(terms or [binary("mul", _indicator(condition, True), 0.0)]))
-    if condition.op in _ORDERINGS and all(branch.op != "const" for branch in branches):
+    if _unmoved(condition).op in _ORDERINGS and all(branch.op != "const" for branch in branches):
         caps = [_cap(condition, sign * _BEYOND_ANY_VALUE) for sign in (1, -1)]
         # A table gives 8 bits, and no rescale could take a cap to 16.
         capped = [binary("minimum", *pair).hinted(narrow=True) for pair in zip(branches, caps, strict=True)]
@@ -56,8 +57,14 @@ def _capped(x: Node, cap: np.ndarray) -> Node:
     return build.const(np.minimum(x["value"], cap), np.float32) if x.op == "const" else binary("minimum", x, cap)
 
 
+def _unmoved(condition: Node) -> Node:
+    return _unmoved(condition.inputs[0]) if condition.op in _MOVES else condition
+
+
 def _cap(condition: Node, value: float) -> Node:
     """`value` where the condition holds, and its negative elsewhere. Both saturate in the result's scale."""
+    if condition.op in _MOVES:
+        return Node(condition.op, (_cap(condition.inputs[0], value),), condition.shape, condition.attrs)
     operands, x = list(condition.inputs), Node("input", (), ())
     varying = [each for each in operands if each.op != "const" or each.size > 1]
     if len(varying) == 1:
@@ -72,7 +79,7 @@ def _indicator(condition: Node, holds: bool) -> Node:
     """1 where the condition has the value `holds`, and 0 elsewhere."""
     if condition.op == "const":
         return build.const(condition["value"] == holds, np.float32)
-    if condition.op in ("reshape", "permute", "slice", "tile"):
+    if condition.op in _MOVES:
         inner = _indicator(condition.inputs[0], holds)
         return Node(condition.op, (inner,), condition.shape, condition.attrs)
     if condition.op not in _ORDERINGS:

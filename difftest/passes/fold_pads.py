@@ -47,8 +47,7 @@ def _reduced_unpadded(node: Node) -> list[Node]:
         return []
     x = pad.inputs[0]
     reduced, added = build.reduce(node.op, x, node["axes"]), pad["value"] * (pad.size - x.size) / node.size
-    if reduced is x:
-        return []
-    if node.op == "mean":
-        return [like(node, build.affine(wide(reduced), x.size / pad.size, added * node.size / pad.size))]
-    return [like(node, build.affine(wide(reduced), 1.0, added) if added else reduced)]
+    scale, share = (x.size / pad.size, node.size / pad.size) if node.op == "mean" else (1.0, 1.0)
+    if reduced is not x and scale == 1 and not added:
+        return [like(node, reduced)]
+    return [like(node, build.affine(x if reduced is x else wide(reduced), scale, added * share))]

@@ -25,13 +25,23 @@ _MOST_WAYS = 6
 def PASS(node: Node, graph: Graph) -> list[Node]:
     if node.op != "conv" or node.hints.get("folded"):
         return []
-    (_, _, width, inputs), (_, _, count, outputs) = node.inputs[0].shape, node.shape
-    step = node["stride"][1]
+    inputs, step = node.inputs[0].shape[3], node["stride"][1]
     narrow = inputs < _FULL_DEPTH if node["groups"] == 1 else inputs < 8
     if not narrow and (step <= LONGEST_STRIDE or node["groups"] > _DEEPEST // 2):
         return []
-    folds = [
-        (lanes, pixels)
+    convs = _folds(node)
+    if not convs and node["weight"].shape[1:3] == node["stride"] == (1, 1) and not any(node["padding"]):
+        # To a 1x1 convolution all the rows are one, whose length may have a factor.
+        convs = _folds(build.reconv(node, build.reshape(node.inputs[0], (1, 1, -1, inputs))))
+    convs = sorted(convs, key=_array_steps)[:_MOST_WAYS]
+    return [build.reshape(way, node.shape) for conv in convs for way in (conv, *without_row_stride(conv))]
+
+
+def _folds(node: Node) -> list[Node]:
+    (_, _, width, inputs), (_, _, count, outputs) = node.inputs[0].shape, node.shape
+    step = node["stride"][1]
+    return [
+        _folded(node, lanes, pixels)
         for pixels in (range(1, 16, 2) if count % 2 else (1, 2, 4, 8))
         for lanes in divisors(pixels * step)
         if count % pixels == 0
@@ -40,8 +50,6 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
         and (pixels == 1 or max(lanes * inputs, pixels * outputs) <= _DEEPEST)
         and (width % lanes == 0 or pixels == 1)
     ]
-    convs = sorted((_folded(node, *fold) for fold in folds), key=_array_steps)[:_MOST_WAYS]
-    return [build.reshape(way, node.shape) for conv in convs for way in (conv, *without_row_stride(conv))]
 
 
 def _array_steps(conv: Node) -> float:

@@ -110,6 +110,8 @@ def profile(model: Quantised, batch: Batch) -> dict[Node, LayerAccuracy]:
         exact = apply_to_each(node, [operand[:count] for operand in operands])
         rough = quantised_step(model, node, [operand[count:] for operand in operands])
         user = graph.only_user(node)
+        while user is not None and user.op in ("reshape", "permute", "slice", "tile"):
+            user = graph.only_user(user)
         is_final = user is None or user.op not in ("clamp", "max_pool", "maximum", "minimum")
         if (
             node in model.encodings

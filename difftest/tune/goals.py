@@ -30,7 +30,8 @@ class Bounds:
 
         budget = over(sram_bytes, self.sram_budget) + over(flash_bytes, self.flash_budget)
         short = max([0.0, *(bound - figure for bound, figure in zip(self.sqnr_db or (), each_db, strict=False))])
-        memory = over(sram_bytes, self.sram_bytes)
+        memory, slow = over(sram_bytes, self.sram_bytes), over(cycles, self.cycles)
         # Cycles and memory are certain, but a small shortfall on the search's few samples may be chance.
-        missed = (memory > 0) + (over(cycles, self.cycles) > 0) + (short > 0) * (0.5 if short < _CHANCE_DB else 1)
-        return budget, missed, round(short, 1), round(memory, 2)
+        missed = (memory > 0) + (slow > 0) + (short > 0) * (0.5 if short < _CHANCE_DB else 1)
+        # Memory comes before cycles, but not before several times the cycles allowed.
+        return budget, missed, round(short, 1), round(memory + int(slow), 2)

@@ -39,6 +39,8 @@ _FOLLOWERS = {
     **dict.fromkeys(_REDUCTIONS, ("sub", "mul", "pad", "cat")),
 }
 _FOLLOWING_SHARE = 0.6
+_UNSHARED_SHARE = 0.8
+_NATIVE_SHARE = 0.6
 _ON_LARGE = (*_REDUCTIONS, "mean", "adaptive_avg_pool", "softmax", "permute", "reshape", "linear", "add")
 
 
@@ -68,7 +70,7 @@ def draw_length(rng: Random) -> int:
 
 def draw_graph(rng: Random, length: int, first: str | None = None, large: bool = False) -> Example | None:
     """A graph of `length` steps, or None in the rare case that the draws lead nowhere."""
-    draft = _Draft(rng, large)
+    draft = _Draft(rng, large, native=length > 1 and rng.random() < _NATIVE_SHARE)
     kind = KINDS[first] if first else draft.any_kind()
     for _ in range(_TRIES * length * 3):
         if draft.steps:
@@ -82,8 +84,9 @@ def draw_graph(rng: Random, length: int, first: str | None = None, large: bool =
 
 
 class _Draft:
-    def __init__(self, rng: Random, large: bool) -> None:
-        self.rng, self.large = rng, large
+    def __init__(self, rng: Random, large: bool, native: bool) -> None:
+        """A `native` draft has only windows that the NPU takes: one on the CPU hides its neighbours' faults."""
+        self.rng, self.large, self.native = rng, large, native
         self.nodes: list[Node] = []
         self.values: list[Value] = []
 
@@ -125,6 +128,8 @@ class _Draft:
         with suppress(Invalid):
             operands = [self._new_input(self._shape(kind)) if operand is None else operand]
             params = kind.draw(self.rng, self.values[operands[0]])
+            if self.native and "kernel" in params:
+                require(len(params["kernel"]) < 3, max(params["stride"]) <= 3)
             for _ in range(self.rng.choice(kind.arities) - 1):
                 operands.append(self._partner(kind, params, operands))
             if kind.name != "matmul":
@@ -157,6 +162,10 @@ class _Draft:
         fitting = [i for i in range(len(self.nodes)) if (i not in operands or self.rng.random() > 0.9) and fits(i)]
         if ends := [i for i in self.loose_ends() if i in fitting and i not in operands]:
             return self.rng.choice(ends)
+        if self.rng.random() < _UNSHARED_SHARE:
+            # A second reader keeps an operator from being fused with the next, and so hides the faults of fusing.
+            feeding = {source for operand in operands for source in self.nodes[operand].get("operands", ())}
+            fitting = [i for i in fitting if i not in feeding or "kind" not in self.nodes[i]]
         if fitting and self.rng.random() < 0.7:
             return self.rng.choice(fitting)
         return self._new_input(kind.partner(self.rng, params, self.values[operands[0]]))

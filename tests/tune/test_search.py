@@ -54,6 +54,14 @@ def test_memory_comes_before_cycles():
     assert bounded.cost.cycles > fastest.cost.cycles
 
 
+def test_memory_does_not_come_before_many_times_the_cycles():
+    bounds = Bounds(sram_bytes=5000, cycles=20_000)
+    slightly_slow, slightly_large, very_slow = (
+        bounds.excess((), *figures, 0) for figures in ((25_000, 5000), (6000, 6000), (1_000_000, 5000))
+    )
+    assert slightly_slow < slightly_large < very_slow
+
+
 def test_a_rewrite_that_does_not_pay_is_declined_with_both_figures():
     x = Node("input", (), (1, 16, 16, 24))
     declined = next(plans_for(Graph.of([x], [build.conv(x, normal(32, 3, 3, 24))]))).journal.declined_passes()
