@@ -13,6 +13,9 @@ from difftest.fuzz.reducer import Reduction, size
 from difftest.fuzz.signs import Sign
 from difftest.models.fuzzing import Example, smaller
 
+# Reductions for one kind of cost in another flow, which can be seen in a tenth of all examples.
+_MOST_COSTS = 8
+
 # Runs an example, and gives its sign that has the same key as the one given, if it has one.
 Oracle = Callable[[Example, Sign], Sign | None]
 
@@ -39,9 +42,11 @@ class Triage:
             self._reduce(group[0])
             return
         patterns: list[Pattern] = []
+        left = math.inf if is_fault(group[0].sign) else _MOST_COSTS
         for sighting in group:
             sighting.resembles = next((each for each in patterns if self._explains(each, sighting)), None)
-            if sighting.resembles is None:
+            if sighting.resembles is None and left:
+                left -= len(sighting.drawn["steps"]) > 1
                 self._reduce(sighting, patterns)
                 if sighting.pattern and sighting.pattern not in patterns:
                     patterns.append(sighting.pattern)

@@ -133,6 +133,15 @@ def test_one_fault_is_one_finding_and_is_reduced_once(graph):
     assert [each.reduction is not None for each in sightings] == [True, False, True]
 
 
+@pytest.mark.parametrize(("leg", "reduced"), [("stock", 8), ("tuned", 12)])
+def test_only_a_few_of_another_flows_costs_are_reduced(graph, leg, reduced):
+    kinds = ["tanh", "sigmoid", "neg", "conv"]
+    examples = [graph(f"{first} 0, {second} 1") for first in kinds for second in kinds if first != second]
+    sightings = [Sighting("case", "", example, Sign(leg, "numerics", "behind")) for example in examples]
+    Triage(lambda *_: None, seconds=60).settle(sightings)
+    assert sum(each.reduction is not None for each in sightings) == reduced
+
+
 def test_a_fault_in_one_operator_does_not_swallow_the_others_beside_it(graph):
     def is_faulty(example):
         wide = "conv" in operators(example) and example["inputs"][0]["shape"][-1] > 20
