@@ -10,6 +10,8 @@ from tensorflow.lite.python.interpreter import Interpreter, OpResolverType
 
 from difftest.execute.errors import SimulationError, reading
 
+_LONG_SOFTMAX = 512
+
 
 @contextmanager
 def _reported() -> Iterator[None]:
@@ -44,7 +46,17 @@ def _runnable(model: schema.ModelT, operator: schema.OperatorT) -> list[schema.O
     return [*before, operator, conversion(kinds.QUANTIZE, operator.outputs[0], result)]
 
 
-def _extract(content: bytes, positions: list[int], inputs: list[int], outputs: list[int]) -> bytes:
+def _refuse_long_softmax(model: schema.ModelT) -> None:
+    """The reference kernel ends the process if a row's exponentials sum to 512."""
+    main = model.subgraphs[0]
+    for operator in main.operators:
+        if model.operatorCodes[operator.opcodeIndex].builtinCode == schema.BuiltinOperator.SOFTMAX:
+            x = main.tensors[operator.inputs[0]]
+            if x.type == schema.TensorType.INT8 and x.shape[-1] >= _LONG_SOFTMAX:
+                raise SimulationError(f"TFLite's reference kernel cannot take a softmax of {x.shape[-1]:,} values")
+
+
+def _extract(content: bytes, positions: list[int], inputs: list[int], outputs: list[int], reference: bool) -> bytes:
     with reading(".tflite"):
         model = schema.ModelT.InitFromPackedBuf(content)
     for buffer in model.buffers:
@@ -54,6 +66,8 @@ def _extract(content: bytes, positions: list[int], inputs: list[int], outputs: l
     main = model.subgraphs[0]
     main.operators = [step for position in positions for step in _runnable(model, main.operators[position])]
     main.inputs, main.outputs = inputs, outputs
+    if reference:
+        _refuse_long_softmax(model)
     for tensor in main.tensors:
         # Old converters left an axis on per-channel biases that today's interpreter rejects.
         if tensor.quantization is not None and tensor.shape is not None and len(tensor.shape) == 1:
@@ -68,7 +82,7 @@ def interpreter(
     content: bytes, positions: list[int], inputs: list[int], outputs: list[int], reference: bool
 ) -> Callable[[Sequence[np.ndarray]], list[np.ndarray]]:
     """A function from the tensors `inputs` to the tensors `outputs`, through the operators at `positions`."""
-    model = _extract(content, positions, inputs, outputs)
+    model = _extract(content, positions, inputs, outputs, reference)
     # XNNPACK is left out: it rounds in its own way.
     resolver = OpResolverType.BUILTIN_REF if reference else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
     codes = schema.Model.GetRootAs(model)

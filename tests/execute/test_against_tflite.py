@@ -84,6 +84,12 @@ def test_cpu_operator_given_a_reshaped_operand_is_caught(tensorflow):
         tensorflow("on_tensorflow:compiled", compiled, [[np.zeros((4, 8), np.int8)]])
 
 
+def test_a_softmax_that_would_end_the_process_is_refused(tensorflow):
+    model = tensorflow(CONVERT, "long_softmax", "int8", 0)
+    with pytest.raises(SimulationError, match="softmax of 1,000 values"):
+        tensorflow(KERNELS, model, [[np.zeros((1, 1000), np.int8)]])
+
+
 def test_dropped_slice_is_caught(tensorflow):
     """Vela 5.2.0 reduces over the unsliced tensor. The model before Vela is right, so only the stream shows it."""
     model = tensorflow(CONVERT, "slice_amax", "int8", 0)

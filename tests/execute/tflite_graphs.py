@@ -93,6 +93,9 @@ class Graphs:
     def reshaped_beside_the_cpu(self):
         return lambda x: (tf.reshape(x, (4, 1, 8)), tf.tanh(x[:, 1:-1:2])), [(4, 8)]
 
+    def long_softmax(self):
+        return lambda x: tf.nn.softmax(x), [(1, 1000)]
+
     def build(self, kind):
         if kind in BINARY:
             return self.binary(BINARY[kind])
