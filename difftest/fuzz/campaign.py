@@ -1,5 +1,6 @@
 """A fuzzing campaign: run the examples, then sort, reduce and write what they found."""
 
+import io
 import math
 import time
 from collections.abc import Callable
@@ -7,11 +8,13 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import numpy as np
+
 from difftest.errors import InputError
 from difftest.fuzz import examples
 from difftest.fuzz.buckets import Finding, Sighting, findings
 from difftest.fuzz.examples import FuzzRecord, Plan
-from difftest.fuzz.folders import Folders
+from difftest.fuzz.folders import SAMPLES, Folders
 from difftest.fuzz.known import known_findings
 from difftest.fuzz.signs import Sign, signs
 from difftest.fuzz.triage import Triage, groups
@@ -46,9 +49,15 @@ class Trials:
         results = self.runner.some_legs(examples.as_source(example), self.settings, sign.legs_needed)
         return next((found for found in signs(example, results) if found.key == sign.key), None)
 
-    def artifacts(self, example: Example, legs: set[str]) -> dict[str, bytes]:
-        results = self.runner.some_legs(examples.as_source(example), self.settings, legs)
-        return {name: content for result in results.values() for name, content in result.files.items()}
+    def artifacts(self, example: Example, wanted: set[str]) -> dict[str, bytes]:
+        source, legs = examples.as_source(example), wanted - {SAMPLES}
+        results = self.runner.some_legs(source, self.settings, legs) if legs else {}
+        files = {name: content for result in results.values() for name, content in result.files.items()}
+        if SAMPLES in wanted and (samples := self.runner.samples(source, self.settings)):
+            for name, batch in (("calibration", samples.calibration), ("held_out", samples.evaluation)):
+                np.savez(archive := io.BytesIO(), *batch.inputs)
+                files[f"{name}.npz"] = archive.getvalue()
+        return files
 
 
 def run(runner: Runner, settings: Settings, plan: Plan, out: Path, tell: Tell = lambda *_: None) -> Campaign:

@@ -19,7 +19,8 @@ from difftest.record import SCHEMA
 from difftest.target import Target
 
 FINDINGS, FINDING = "findings", "finding.json"
-# The files of the named legs for an example.
+SAMPLES = "samples"
+# For an example, the files of the named legs, and its samples if SAMPLES is named.
 Artifacts = Callable[[Example, set[str]], dict[str, bytes]]
 
 
@@ -44,8 +45,8 @@ class Folders:
         # These come last, since without a cache they have to be compiled again.
         for name in changed:
             facts = current[name]
-            if legs := _legs_to_ship(facts):
-                for file_name, content in self._artifacts(facts["example"], legs).items():
+            if wanted := _to_ship(facts):
+                for file_name, content in self._artifacts(facts["example"], wanted).items():
                     (self._root / name / file_name).write_bytes(content)
         self._written = current
 
@@ -75,19 +76,21 @@ def describe(finding: Finding, target: Target) -> dict[str, Any]:
 def texts(facts: dict[str, Any], target: Target) -> dict[str, str]:
     model = source(facts["example"])
     ranges = [(each["low"], each["high"]) for each in facts["example"]["inputs"]]
-    values = {**facts, "model": model, "board": target, "ranges": ranges, "shipped": _legs_to_ship(facts)}
+    values = {**facts, "model": model, "board": target, "ranges": ranges, "shipped": _to_ship(facts)}
     rendered = {
         name: _templates().get_template(f"{name}.jinja").render(values) for name in ("reproduce.py", "report.md")
     }
     return {FINDING: json.dumps(facts, indent=2) + "\n", "model.py": model, **rendered}
 
 
-def _legs_to_ship(facts: dict[str, Any]) -> set[str]:
+def _to_ship(facts: dict[str, Any]) -> set[str]:
     """Upstream packages cannot make the twin or the tuned program from model.py."""
     sign = Sign(facts["leg"], facts["stage"], facts["symptom"])
     if sign.symptom in ("crash", "hang", "exception"):
         return {"tflite"} if (sign.leg, sign.stage, sign.symptom) == ("tflite", "vela", "exception") else set()
-    return sign.legs_needed - {"stock"}
+    # A fault in the numbers can depend on the ranges that calibration finds.
+    is_numerical = sign.leg == "stock" and (sign.symptom == "wrong" or sign.stage == "numerics")
+    return sign.legs_needed - {"stock"} | ({SAMPLES} if is_numerical else set())
 
 
 def _fenced(text: str, language: str = "text") -> str:

@@ -15,7 +15,7 @@ from difftest.harness.settings import Settings
 from difftest.intake.sources import Data, Factory, FactoryText, Facts, Loaded, Source
 from difftest.legs.result import LegResult, failed
 from difftest.models import Pair
-from difftest.samples import Batch
+from difftest.samples import Batch, Samples
 from difftest.workers import Done, Failure, Job, Kind, Workers
 
 _TFLITE = "difftest.legs.tflite:run"
@@ -91,6 +91,12 @@ class Case:
             beside.shutdown(wait=False)
         self._loaded = None
         return legs
+
+    def samples(self) -> Samples | None:
+        """None if the model cannot be loaded."""
+        self.load()
+        loaded = self._failure or self._model()
+        return None if isinstance(loaded, Failure) else loaded.samples
 
     def on_sample(self, title: str, function: str, *arguments: Any) -> Any:
         """The cached value of a torch job that gets `arguments` and one held-out sample's inputs, or its Failure."""

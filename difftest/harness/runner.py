@@ -18,6 +18,7 @@ from difftest.harness.outcome import Outcome, assemble
 from difftest.harness.settings import Settings
 from difftest.intake.sources import Source
 from difftest.legs.result import LegResult
+from difftest.samples import Samples
 from difftest.workers import Workers
 from difftest.workers.local import LocalWorkers
 
@@ -72,6 +73,9 @@ class Runner:
         """Only the `wanted` legs, unjudged. The calling thread waits for them."""
         case = Case(source, replace(settings, reference="tflite" in wanted), self._workers, self._cache)
         return {name: timed.result for name, timed in case.legs([leg for leg in wanted if leg != "tflite"]).items()}
+
+    def samples(self, source: Source, settings: Settings) -> Samples | None:
+        return Case(source, replace(settings, reference=False), self._workers, self._cache).samples()
 
     def each(self, sources: Sequence[Source], settings: Settings) -> Iterator[Outcome]:
         """Outcomes as they finish. Users' models are all loaded first, so bad input is found before any result."""

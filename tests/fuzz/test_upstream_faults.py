@@ -55,6 +55,25 @@ def test_dropped_relu(reproduced):
     assert decibels(done.stdout, "against the fake-quantised graph") < 15
 
 
+def test_a_script_calibrates_on_the_samples_that_showed_the_fault(runner, tmp_path):
+    """On other samples, the two scales of this negation happen to agree."""
+    example = {
+        "inputs": [{"shape": [1], "low": 0.0, "high": 1.0}, {"shape": [1], "low": -1.0, "high": 1.0}],
+        "steps": [
+            {"kind": "neg", "params": {}, "operands": [1], "spelling": 0},
+            {"kind": "cat", "params": {"axis": -1}, "operands": [0, 2], "spelling": 0},
+        ],
+        "outputs": [3],
+    }
+    trials = Trials(runner, Settings.of())
+    [sign] = signs(example, runner.some_legs(as_source(example), trials.settings, {"stock"}))
+    Folders(tmp_path, trials.settings.target, trials.artifacts).update(findings([Sighting("", "", example, sign)]))
+    [script] = tmp_path.glob("findings/stock-lowering-wrong-*/reproduce.py")
+    output = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True).stdout
+    ideal, actual = (decibels(output, f"{what} against float") for what in ("graph", "reference model"))
+    assert sign.message == f"the lowering broke it, {actual:.1f} dB from {ideal:.1f} dB"
+
+
 def test_strided_depthwise(reproduced):
     _, done = reproduced("tanh 0, conv 1, add 2 1, depthwise 3, sigmoid 4", "legal_convolutions")
     assert done.returncode != 0
