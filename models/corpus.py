@@ -284,6 +284,8 @@ FAMILIES = {
         case("pool_two_long_windows", "nn.AdaptiveAvgPool1d", (1, 16, 4097), output_size=2),
         case("indices_transposed", "formulas.indices_transposed", (6, 5, 13)),
         case("odd_rows_then_gelu", "blocks.chain", (1, 32769, 2), layers=[("Linear", 2, 1), ("GELU",)]),
+        case("crop_then_pool", "formulas.crop_then_pool", (1, 6, 24, 15)),
+        case("pool_of_few_pixels", "nn.MaxPool2d", (1, 17, 13, 6), kernel_size=1, stride=4),
         case("read_beside_a_maximum", "formulas.read_beside_a_maximum", Uniform((13, 31), -100, 100), Uniform((13, 31), -3, 3)),
     ],
     # Each is named after its issue or pull request in pytorch/executorch. Number 17157 is `mobilenetv2`.

@@ -30,7 +30,7 @@ def PASS(node: Node, graph: Graph) -> list[dict[Node, Node]]:
             for operand, box in zip(each.inputs, plans[each][1], strict=True):
                 if box is not None:
                     wanted[operand] = _hull(box, wanted.get(operand, box))
-    if all(plan[0] == _whole(each) or each.op == "slice" for each, plan in plans.items()):
+    if all(plan[0] == _whole(each) for each, plan in plans.items()):
         return []
 
     built = {each: (each, _whole(each)) for each in graph.nodes if not each.inputs}

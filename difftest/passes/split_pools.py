@@ -46,7 +46,7 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
     if node.op == "max_pool":
         ways += _one_line(node)
     if not any(padding):
-        ways += _in_blocks(node) + _as_reduction(node) + _line_by_line(node)
+        ways += _in_blocks(node) + _as_reduction(node) + _line_by_line(node) + _window_by_window(node)
         if node.op == "max_pool" and max(stride) > LONGEST_STRIDE and not is_primitive(node):
             ways.append(_subsampled(node))
     if node.op == "max_pool" and min(kernel) > 2:
@@ -117,6 +117,17 @@ def _line_by_line(node: Node) -> list[Node]:
                 pools = [build.pool(node.op, single, node["kernel"], stride) for single in singles]
                 ways.append(build.reshape(build.concat(pools, 1), node.shape))
     return ways
+
+
+def _window_by_window(node: Node) -> list[Node]:
+    """The same where both strides are long."""
+    x, (height, width) = node.inputs[0], node["kernel"]
+    if min(node["stride"]) <= LONGEST_STRIDE or math.prod(node.shape[:3]) > _MOST_LINES:
+        return []
+    corners = np.indices(node.shape[:3]).reshape(3, -1).T * [1, *node["stride"]]
+    windows = [build.window(x, [*corner, 0], (1, height, width, x.shape[3])) for corner in corners.tolist()]
+    pools = [build.pool(node.op, window, node["kernel"], (1, 1)) for window in windows]
+    return [build.reshape(build.concat(pools, 2), node.shape)]
 
 
 def _in_blocks(node: Node) -> list[Node]:

@@ -119,6 +119,10 @@ def indices_transposed(x: Tensor) -> Tensor:
     return x.argmax(0).transpose(0, 1)
 
 
+def crop_then_pool(x: Tensor) -> Tensor:
+    return functional.max_pool2d(x[..., 7:14], 2)
+
+
 def row_products(x: Tensor, y: Tensor) -> Tensor:
     return (x * y).mean(-1)
 

@@ -275,7 +275,8 @@ def split_pools(draw):
         one_of(draw, "max_pool", "avg_pool"), tensor(1, *pair(draw, 90, 100), 2), pair(draw, 2, 7), pair(draw, 4, 5)
     )
     one_row = build.pool("max_pool", tensor(1, 3, 8, 2), pair(draw, 2, 3), (5, 1), (1, 0, 0, 0))
-    return one_of(draw, far_apart, one_row, *[pool(draw, image(draw, most=24))] * 3)
+    few = build.pool(one_of(draw, "max_pool", "avg_pool"), tensor(2, 9, 7, 2), pair(draw, 1, 2), pair(draw, 4, 5))
+    return one_of(draw, far_apart, one_row, few, *[pool(draw, image(draw, most=24))] * 3)
 
 
 @site
