@@ -286,6 +286,7 @@ FAMILIES = {
         case("odd_rows_then_gelu", "blocks.chain", (1, 32769, 2), layers=[("Linear", 2, 1), ("GELU",)]),
         case("crop_then_pool", "formulas.crop_then_pool", (1, 6, 24, 15)),
         case("pool_of_few_pixels", "nn.MaxPool2d", (1, 17, 13, 6), kernel_size=1, stride=4),
+        case("pad_of_every_axis", "F.pad", (1, 33, 2, 4), pad=(1, 1, 0, 1, 1, 2, 1, 2)),
         case("read_beside_a_maximum", "formulas.read_beside_a_maximum", Uniform((13, 31), -100, 100), Uniform((13, 31), -3, 3)),
     ],
     # Each is named after its issue or pull request in pytorch/executorch. Number 17157 is `mobilenetv2`.

@@ -20,11 +20,17 @@ from difftest.graph.origins import mark
 from difftest.graph.to_torch import apply
 
 
+class _Tracer(fx.proxy.GraphAppendingTracer):
+    def create_arg(self, a: Any) -> Any:
+        """Passes work out their attributes with NumPy, whose scalars PyTorch cannot trace."""
+        return super().create_arg(a.item() if isinstance(a, np.generic) else a)
+
+
 class Writer:
     def __init__(self) -> None:
         self._root = torch.nn.Module()
         self._graph = fx.Graph()
-        self._tracer = fx.proxy.GraphAppendingTracer(self._graph)
+        self._tracer = _Tracer(self._graph)
         self._constants = 0
 
     def input(self, index: int) -> Any:

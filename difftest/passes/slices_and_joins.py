@@ -27,7 +27,8 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
         return _tiled(node)
     if is_primitive(node):
         # Vela pads a batch slowly.
-        return [_at_low_rank(node)] if node.op == "pad" and math.prod(node.shape[:-3]) > 1 else []
+        is_batch_pad = node.op == "pad" and math.prod(node.shape[:-3]) > 1
+        return [_at_low_rank(node), *_batch_last(node)] if is_batch_pad else []
     if node.op in BINARY and all(operand.shape != node.shape for operand in node.inputs):
         # The NPU broadcasts only one operand.
         grown = [_broadcast(operand, node.shape) for operand in node.inputs]
@@ -87,6 +88,16 @@ def _at_low_rank(node: Node) -> Node:
             rows = build.pad(rows, [(0, 0), (0, 0), node["pads"][axis], (0, 0)], value=node["value"])
         x = build.reshape(rows, (*node.shape[: axis + 1], *x.shape[axis + 1 :]))
     return x
+
+
+def _batch_last(node: Node) -> list[Node]:
+    """The samples that a pad adds are whole rows of a matrix."""
+    first, *others = node["pads"]
+    if not any(first) or not any(map(any, others)):
+        return []
+    images = build.pad(node.inputs[0], [(0, 0), *others], value=node["value"])
+    rows = build.reshape(images, (images.shape[0], -1))
+    return [build.reshape(build.pad(rows, [first, (0, 0)], value=node["value"]), node.shape)]
 
 
 def _broadcast(x: Node, shape: tuple[int, ...]) -> Node:

@@ -25,6 +25,7 @@ _SHARPENED_SITES = 8
 _OPTIONAL = (Kind.FOLDS, Kind.SPEEDS)
 # The search samples are few, so it aims a little above the bound.
 _AIM_ABOVE_DB = 0.4
+_AIM_BELOW_IDEAL_DB = 6.0
 _STAND_IN_SLACK_DB, _STAND_IN_SLACK = 1.0, 1.1
 
 
@@ -44,8 +45,13 @@ class Planner:
         self.passes = [each for each in PASSES if each.name not in disabled]
         self.price = Pricer(target, self.passes)
         self.start = cancel_transposes(graph)
-        self.bounds = self._with_stand_ins(bounds)
-        self._aim = replace(self.bounds, sqnr_db=tuple(db + _AIM_ABOVE_DB for db in self.bounds.sqnr_db or ()))
+        ideal_db = accuracy.ideal_int8(self.start, samples).each_db
+        self.bounds = self._with_stand_ins(bounds, ideal_db)
+        # TFLite can ruin an output, and that is no reason to.
+        aims = zip(self.bounds.sqnr_db or (), ideal_db, strict=False)
+        self._aim = replace(
+            self.bounds, sqnr_db=tuple(max(db + _AIM_ABOVE_DB, ideal - _AIM_BELOW_IDEAL_DB) for db, ideal in aims)
+        )
         work = sum(node.size for node in self.start.nodes) * (len(samples.calibration) + len(samples.search))
         self._trials = int(min(max(_CAREFUL_VALUES / work, _FEWEST_TRIALS), _MOST_TRIALS))
         self._judged: dict[bytes, Sequence[float]] = {}
@@ -86,14 +92,13 @@ class Planner:
                 return [self._plan(graph, search.journal)]
         return []
 
-    def _with_stand_ins(self, bounds: Bounds) -> Bounds:
+    def _with_stand_ins(self, bounds: Bounds, ideal_db: Sequence[float]) -> Bounds:
         if bounds.sqnr_db is not None:
             return bounds
-        ideal = accuracy.ideal_int8(self.start, self.samples)
         # The plain graph's peak is that of its live tensors, with the weight buffers that Vela gives any program.
         peak = self.price(self.start).sram_bytes
         sram = None if bounds.sram_budget else int(peak * _STAND_IN_SLACK) + 1024
-        return replace(bounds, sqnr_db=tuple(db - _STAND_IN_SLACK_DB for db in ideal.each_db), sram_bytes=sram)
+        return replace(bounds, sqnr_db=tuple(db - _STAND_IN_SLACK_DB for db in ideal_db), sram_bytes=sram)
 
     def _plan(self, graph: Graph, journal: Journal) -> Plan:
         return Plan(

@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
+import torch
 
 from difftest.graph import build
 from difftest.graph.ir import Graph, Node
 from difftest.graph.to_torch import run
+from difftest.quantise import emit
 from difftest.quantise.calibrate import Calibration
 from difftest.quantise.ranges import EXTREMES, Encoding, Policy, Tail, fit
 from difftest.quantise.simulate import simulate
@@ -105,3 +107,8 @@ def test_a_mean_keeps_int8_accuracy():
         [normal(64, *X.shape, seed=1)],
     )
     assert score(run(graph, held_out), simulate(model, held_out)).sqnr_db > 34
+
+
+def test_attributes_that_numpy_worked_out_can_be_written():
+    program = emit.export(quantised(build.tile(X, np.array([1, 2, 3, 1]))))
+    assert program.module()(torch.zeros(X.shape, dtype=torch.int8))[0].shape[-3:] == (16, 24, 4)

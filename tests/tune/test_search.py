@@ -77,6 +77,13 @@ def test_accuracy_is_bought_only_when_it_is_short():
     assert "separate_scales" in set(sharp.journal.kept) - set(plain.journal.kept)
 
 
+def test_an_output_that_the_reference_ruins_is_not_ruined_too():
+    x, y = (Node("input", (), (1, 8, 8, 16)) for _ in range(2))
+    small = build.unary("tanh", x)
+    graph = Graph.of([x, y], [small, build.binary("maximum", small, build.binary("mul", y, 100.0))])
+    assert next(plans_for(graph, Bounds(sqnr_db=(0.0, 0.0)))).score.each_db[0] > 35
+
+
 @pytest.mark.parametrize(("outliers", "widens"), [(1, False), (6, True)])
 def test_a_range_is_widened_for_several_clipped_samples_but_not_for_one(outliers, widens):
     x = Node("input", (), (1, 16))
