@@ -287,6 +287,9 @@ FAMILIES = {
         case("crop_then_pool", "formulas.crop_then_pool", (1, 6, 24, 15)),
         case("pool_of_few_pixels", "nn.MaxPool2d", (1, 17, 13, 6), kernel_size=1, stride=4),
         case("pad_of_every_axis", "F.pad", (1, 33, 2, 4), pad=(1, 1, 0, 1, 1, 2, 1, 2)),
+        case("mean_of_257_rows", "formulas.centred_sum", (1, 1, 257, 257), (1, 1, 257, 257)),
+        case("read_at_two_ranks", "blocks.linear_beside_product", (1, 7, 9, 17), (1, 7, 17, 7), out=2),
+        case("batch_deconv_column", "nn.ConvTranspose2d", (4, 3, 2, 1), in_channels=3, out_channels=15, kernel_size=3, stride=2, padding=1, output_padding=(1, 0)),
         case("read_beside_a_maximum", "formulas.read_beside_a_maximum", Uniform((13, 31), -100, 100), Uniform((13, 31), -3, 3)),
     ],
     # Each is named after its issue or pull request in pytorch/executorch. Number 17157 is `mobilenetv2`.

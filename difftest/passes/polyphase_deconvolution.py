@@ -67,13 +67,14 @@ def _rows(node: Node, top: int, height: int, dense: bool) -> Node:
     x, (row_step, column_step), width = node.inputs[0], node["stride"], node.shape[2]
     weight = spread(dense_weight(node) if dense else node["weight"], node["dilation"])
     padded = np.pad(weight, [(0, 0), (0, 1), (0, 1), (0, 0)])
-    left, columns = _taps(weight.shape[2], column_step, [node["padding"][2] + phase for phase in range(column_step)])
+    across = min(column_step, width)
+    left, columns = _taps(weight.shape[2], column_step, [node["padding"][2] + phase for phase in range(across)])
     size = -(-height // row_step), -(-width // column_step)
-    bias = None if node["bias"] is None else np.tile(node["bias"], column_step)
-    source = x if dense else build.concat([x] * column_step, 3)
+    bias = None if node["bias"] is None else np.tile(node["bias"], across)
+    source = x if dense else build.concat([x] * across, 3)
     phases = []
     for phase in range(min(row_step, height)):
         first, [rows] = _taps(weight.shape[1], row_step, [node["padding"][0] + top + phase])
         filters = np.concatenate([padded[:, rows][:, :, taps] for taps in columns])
         phases.append(conv_at(source, filters, bias, (first, left), size, groups=1 if dense else len(filters)))
-    return build.window(interleave(phases, column_step), [0] * 4, (x.shape[0], height, width, node.shape[3]))
+    return build.window(interleave(phases, across), [0] * 4, (x.shape[0], height, width, node.shape[3]))

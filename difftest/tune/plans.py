@@ -1,9 +1,10 @@
 """The rewritten and quantised graphs that are worth compiling, the most promising first."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from difftest.graph.ir import Graph, Node
+from difftest.graph.ir import RECURRENT, Graph, Node
 from difftest.graph.layout import cancel_transposes
 from difftest.passes import PASSES
 from difftest.passes.base import Kind, Pass, applied
@@ -47,11 +48,7 @@ class Planner:
         self.start = cancel_transposes(graph)
         ideal_db = accuracy.ideal_int8(self.start, samples).each_db
         self.bounds = self._with_stand_ins(bounds, ideal_db)
-        # TFLite can ruin an output, and that is no reason to.
-        aims = zip(self.bounds.sqnr_db or (), ideal_db, strict=False)
-        self._aim = replace(
-            self.bounds, sqnr_db=tuple(max(db + _AIM_ABOVE_DB, ideal - _AIM_BELOW_IDEAL_DB) for db, ideal in aims)
-        )
+        self._aim = replace(self.bounds, sqnr_db=self._aimed_db(ideal_db))
         work = sum(node.size for node in self.start.nodes) * (len(samples.calibration) + len(samples.search))
         self._trials = int(min(max(_CAREFUL_VALUES / work, _FEWEST_TRIALS), _MOST_TRIALS))
         self._judged: dict[bytes, Sequence[float]] = {}
@@ -99,6 +96,13 @@ class Planner:
         peak = self.price(self.start).sram_bytes
         sram = None if bounds.sram_budget else int(peak * _STAND_IN_SLACK) + 1024
         return replace(bounds, sqnr_db=tuple(db - _STAND_IN_SLACK_DB for db in ideal_db), sram_bytes=sram)
+
+    def _aimed_db(self, ideal_db: Sequence[float]) -> tuple[float, ...]:
+        """TFLite can ruin an output, and that is no reason to."""
+        # The ideal rounds a whole recurrent layer once, which no program can come near.
+        slack = math.inf if any(node.op in RECURRENT for node in self.start.nodes) else _AIM_BELOW_IDEAL_DB
+        pairs = zip(self.bounds.sqnr_db or (), ideal_db, strict=False)
+        return tuple(max(bound + _AIM_ABOVE_DB, ideal - slack) for bound, ideal in pairs)
 
     def _plan(self, graph: Graph, journal: Journal) -> Plan:
         return Plan(

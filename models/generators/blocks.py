@@ -163,6 +163,10 @@ def sum_then_linear(shape: Shape, out: int) -> nn.Module:
     return Apply(lambda x, y, linear: linear(x + y), linear=nn.Linear(shape[-1], out))
 
 
+def linear_beside_product(shape: Shape, out: int) -> nn.Module:
+    return Apply(lambda a, b, linear: (linear(a), a @ b), linear=nn.Linear(shape[-1], out))
+
+
 def magnitude_then_conv(shape: Shape, out: int) -> nn.Module:
     return Apply(lambda x, mix: mix(x.abs()), mix=conv(shape, out, kernel=1))
 

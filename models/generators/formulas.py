@@ -123,6 +123,10 @@ def crop_then_pool(x: Tensor) -> Tensor:
     return functional.max_pool2d(x[..., 7:14], 2)
 
 
+def centred_sum(x: Tensor, y: Tensor) -> Tensor:
+    return (x + y).mean(-2, keepdim=True) - x
+
+
 def row_products(x: Tensor, y: Tensor) -> Tensor:
     return (x * y).mean(-1)
 
