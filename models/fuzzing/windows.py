@@ -10,6 +10,7 @@ from .kind import CHANNELS, Kind, Params, Shape, Spelling, Value, average, compa
 
 _KERNELS = (1, 1, 1, 2, 2, 3, 3, 3, 3, 4, 5, 7, 8, 9, 11)
 _STRIDES = (1, 1, 1, 1, 1, 2, 2, 2, 3, 4, 4, 5, 8)
+_PLAIN_SHARE = 0.6
 
 
 def _per_axis(rng: Random, x: Value, options: Sequence[int]) -> list[int]:
@@ -23,7 +24,12 @@ def _draw_window(rng: Random, x: Value, dilations: Sequence[int] = (1,)) -> Para
     kernel = [min(k, (n + 1) // d + 1) for k, n, d in zip(kernel, x.shape[2:], dilation, strict=True)]
     style = rng.choice(("none", "half", "half", "any"))
     padding = [{"none": 0, "half": k // 2, "any": rng.randint(0, k // 2)}[style] for k in kernel]
-    return {"kernel": kernel, "stride": _per_axis(rng, x, _STRIDES), "padding": padding, "dilation": dilation}
+    stride = _per_axis(rng, x, _STRIDES)
+    if max(stride) > 3 and rng.random() < _PLAIN_SHARE:
+        # With padding or dilation, a long stride is only refused; without, it reaches the compilers.
+        kernel = [min(k, n) for k, n in zip(kernel, x.shape[2:], strict=True)]
+        padding, dilation = [0] * len(stride), [1] * len(stride)
+    return {"kernel": kernel, "stride": stride, "padding": padding, "dilation": dilation}
 
 
 def _axes(p: Params, x: Value) -> list[tuple[int, int, int, int]]:

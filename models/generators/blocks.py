@@ -167,6 +167,10 @@ def linear_beside_product(shape: Shape, out: int) -> nn.Module:
     return Apply(lambda a, b, linear: (linear(a), a @ b), linear=nn.Linear(shape[-1], out))
 
 
+def before_and_after_relu(shape: Shape, out: int) -> nn.Module:
+    return Apply(lambda x, linear: ((y := linear(x)), y.relu()), linear=nn.Linear(shape[-1], out))
+
+
 def magnitude_then_conv(shape: Shape, out: int) -> nn.Module:
     return Apply(lambda x, mix: mix(x.abs()), mix=conv(shape, out, kernel=1))
 

@@ -3,6 +3,7 @@
 import json
 from concurrent.futures import Future
 
+import numpy as np
 import pytest
 
 from difftest.errors import InputError
@@ -12,6 +13,7 @@ from difftest.harness.outcome import Outcome
 from difftest.harness.settings import Settings
 from difftest.legs.result import LegResult, blank_leg
 from difftest.record_files import read_records
+from difftest.samples import Batch, Samples
 
 
 class FakeRunner:
@@ -24,6 +26,9 @@ class FakeRunner:
     def some_legs(self, source, settings, wanted):
         self.trial_legs.append(wanted)
         return self.results(source)
+
+    def samples(self, source, settings):
+        return Samples(*(Batch([np.full((2, 3), fill)], []) for fill in (1.0, 2.0, 3.0)))
 
     def submit(self, source, settings):
         self.submitted += 1
@@ -48,7 +53,9 @@ def test_records_are_the_same_whatever_the_jobs_and_hold_no_trials(tmp_path):
     folders = list((tmp_path / "four" / "findings").iterdir())
     assert {folder.name for folder in folders} == {finding.bucket for finding in result.findings} != set()
     for folder in folders:
-        assert {file.name for file in folder.iterdir()} == {"finding.json", "model.py", "reproduce.py", "report.md"}
+        texts = {file.name for file in folder.iterdir() if file.suffix != ".npz"}
+        assert texts == {"finding.json", "model.py", "reproduce.py", "report.md"}
+        assert [np.load(folder / name)["arr_0"].mean() for name in ("calibration.npz", "held_out.npz")] == [1, 3]
         assert len(json.loads((folder / "finding.json").read_text())["operators"]) == 1
 
 

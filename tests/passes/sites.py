@@ -447,7 +447,8 @@ def merge_layers(draw):
 @site
 def separate_scales(draw):
     x = any_tensor(draw)
-    return [binary("maximum", x, tensor(*x.shape)), unary("tanh", x)]
+    x = one_of(draw, x, build.reshape(binary("mul", x, x), (-1,)))
+    return [one_of(draw, binary("maximum", x, tensor(*x.shape)), build.clamp(x, 0)), unary("tanh", x)]
 
 
 @site
