@@ -127,6 +127,14 @@ def centred_sum(x: Tensor, y: Tensor) -> Tensor:
     return (x + y).mean(-2, keepdim=True) - x
 
 
+def product_reflected(a: Tensor, b: Tensor) -> Tensor:
+    return functional.pad(a @ b, (3, 1, 1, 1), mode="reflect")
+
+
+def sum_beside_product(x: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    return x + a, a @ b
+
+
 def row_products(x: Tensor, y: Tensor) -> Tensor:
     return (x * y).mean(-1)
 
