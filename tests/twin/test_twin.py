@@ -66,7 +66,8 @@ FAST_FORMS = {"depthwise_unequal_strides", "conv_wide_stride_padded", "deconv_ex
 
 
 def decibels(expected, got):
-    assert [y.shape for y in got] == [y.shape for y in expected]
+    # The twin gives a scalar as one value, since Vela refuses a reshape to no axes.
+    assert [y.shape for y in got] == [y.shape or (1,) for y in expected]
     ratios = [np.sum(a**2.0) / (np.sum((a - b) ** 2.0) + 1e-30) for a, b in zip(expected, got, strict=True)]
     return 10 * np.log10(min(ratios))
 
