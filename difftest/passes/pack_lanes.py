@@ -14,9 +14,8 @@ from difftest.graph import build
 from difftest.graph.ir import Graph, Node
 from difftest.passes._parts import divisors, grid
 from difftest.passes.base import Kind, rewrite
-from difftest.quantise.primitives import ELEMENTWISE
+from difftest.quantise.primitives import ELEMENTWISE, LANES
 
-_LANES = 16
 _SMALLEST = 128
 
 
@@ -28,7 +27,7 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
         return _merged_transpose(node)
     if node.op not in ELEMENTWISE:
         return []
-    if node.rank <= 4 and node.shape[-1] % _LANES == 0 and math.prod(node.shape[:-3]) == 1:
+    if node.rank <= 4 and node.shape[-1] % LANES == 0 and math.prod(node.shape[:-3]) == 1:
         return []
     # Neighbouring axes that every operand has in full, or lacks alike, are one axis.
     axes = [axis for axis, size in enumerate(node.shape) if size > 1]
@@ -36,8 +35,8 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
     merged = [[math.prod(x.shape[axis] for axis in run) for run in runs] for x in (node, *node.inputs)]
     layouts = [[(1,) * (4 - len(runs)) + tuple(shape) for shape in merged]]
     if len(runs) == 1:
-        depths = [d for d in divisors(node.size) if _LANES <= d <= 16 * _LANES]
-        for depth in sorted(depths, key=lambda d: (-d % _LANES / d, d))[:1]:
+        depths = [d for d in divisors(node.size) if LANES <= d <= 16 * LANES]
+        for depth in sorted(depths, key=lambda d: (-d % LANES / d, d))[:1]:
             layouts.insert(0, [(1, *grid(node.size // depth), depth) if size > 1 else (1,) * 4 for [size] in merged])
     return [
         build.reshape(node.resized(shape, *map(build.reshape, node.inputs, operands)), node.shape)

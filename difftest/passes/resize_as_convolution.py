@@ -15,9 +15,9 @@ from difftest.graph import build
 from difftest.graph.ir import Graph, Node
 from difftest.passes._parts import along, conv_at, copied, in_bands, interleave, moving
 from difftest.passes.base import Kind, rewrite
+from difftest.quantise.primitives import LANES
 from difftest.quantise.widths import wide
 
-_LANES = 16
 _FEWEST_BANDS = 4
 _WIDEST_DENSE = 512
 # For each phase, the weights of the pixels before, at and after the source pixel.
@@ -52,7 +52,7 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
     if nearest:
         wider = build.concat([copied(x) for _ in columns], 3) if len(columns) > 1 else x
         ways.append(interleave([copied(wider) for _ in rows] if len(rows) > 1 else [wider], len(columns)))
-    banded: list[Form] = [forms[0], "apart"] if x.shape[3] >= _LANES and len(columns) > 1 else forms[:1]
+    banded: list[Form] = [forms[0], "apart"] if x.shape[3] >= LANES and len(columns) > 1 else forms[:1]
     bands = [count for count in (_FEWEST_BANDS, 8, 16) if count <= x.shape[axis]] or [2] * (x.shape[axis] > 1)
     return ways + [
         in_bands(node.shape[axis], count, phases, partial(band, form=form), axis) for form in banded for count in bands

@@ -15,7 +15,7 @@ from difftest.graph import build
 from difftest.graph.ir import BINARY, Graph, Node
 from difftest.passes._parts import around, copied, picked, runs_of
 from difftest.passes.base import Decline, Kind, rewrite
-from difftest.quantise.primitives import LONGEST_AXIS, is_primitive
+from difftest.quantise.primitives import LANES, LONGEST_AXIS, is_primitive
 
 
 @rewrite(Kind.LOWERS, "moves data with slices and concatenations on the NPU")
@@ -120,12 +120,12 @@ def _padded(node: Node) -> list[Node]:
         for axis in order:
             x = grown(x, axis, axis, 1)
         ways.append(x)
-    if node.rank == 4 and set(axes) <= {1, 2} and node.shape[3] % 16:
+    if node.rank == 4 and set(axes) <= {1, 2} and node.shape[3] % LANES:
         # Vela rounds a few channels up to 16 in memory, but not if they are stored as whole rows.
         x = node.inputs[0]
         rows = build.reshape(x, (1, x.shape[0], x.shape[1], -1))
         as_rows = build.reshape(grown(grown(rows, 2, 3, x.shape[3]), 1, 2, 1), node.shape)
-        return [as_rows, *ways] if node.shape[3] < 16 else [*ways, as_rows]
+        return [as_rows, *ways] if node.shape[3] < LANES else [*ways, as_rows]
     return ways
 
 

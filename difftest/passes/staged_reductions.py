@@ -18,10 +18,9 @@ from difftest.graph import build
 from difftest.graph.ir import Graph, Node
 from difftest.passes._parts import around, divisors, like, total
 from difftest.passes.base import Kind, rewrite
-from difftest.quantise.primitives import LARGEST_KERNEL, LONGEST_AXIS, LONGEST_POOL, TALLEST_KERNEL
+from difftest.quantise.primitives import LANES, LARGEST_KERNEL, LONGEST_AXIS, LONGEST_POOL, TALLEST_KERNEL
 from difftest.quantise.widths import wide
 
-_LANES = 16
 _MOST_PARTS = 32
 _DEEPEST_DENSE = 64
 
@@ -104,7 +103,7 @@ def _ways(node: Node, rows: Node) -> Iterator[Node]:
         for shape, kernel in kernels.items()
         if kernel[0] <= tallest and kernel[1] <= longest and (node.op == "amax" or math.prod(kernel) <= LARGEST_KERNEL)
     ]
-    if node.op != "amax" and depth < _LANES and count * depth <= LONGEST_AXIS:
+    if node.op != "amax" and depth < LANES and count * depth <= LONGEST_AXIS:
         weight = np.tile(np.eye(depth), count) / (count if node.op == "mean" else 1)
         flat = x if depth == 1 and len(node["axes"]) == 1 and x.shape[-1] > 1 else build.reshape(x, (before, -1))
         direct.insert(0, like(node, build.linear(flat, weight)))
@@ -121,7 +120,7 @@ def _ways(node: Node, rows: Node) -> Iterator[Node]:
             weight = np.tile(np.eye(depth), span) / (span if node.op == "mean" else 1)
             staged = wide(build.linear(build.reshape(x, (-1, span * depth)), weight))
             yield like(node, build.reduce(node.op, build.reshape(staged, (1, before, -1, depth)), [2]))
-    folds = [f for f in divisors(count)[1:-1] if depth < _LANES or not direct]
+    folds = [f for f in divisors(count)[1:-1] if depth < LANES or not direct]
     for lanes in dict.fromkeys(min(folds, key=lambda f: abs(math.log(f * depth / n))) for n in (16, 64) if folds):
         staged = build.reduce(node.op, build.reshape(x, (1, before, count // lanes, lanes * depth)), [2])
         if lanes * depth >= 4 or not direct:

@@ -12,8 +12,8 @@ from difftest.graph import build
 from difftest.graph.ir import Graph, Node
 from difftest.passes._parts import copied, grid
 from difftest.passes.base import Kind, rewrite
+from difftest.quantise.primitives import LANES
 
-_LANES = 16
 _LEAST_SAVING = 1024
 
 
@@ -23,7 +23,7 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
         return []
     x = node.inputs[0]
     pixels, depth = math.prod(x.shape[:3]), x.shape[3]
-    if x.op in ("input", "const", "reshape") or pixels * (-depth % _LANES) < _LEAST_SAVING:
+    if x.op in ("input", "const", "reshape") or pixels * (-depth % LANES) < _LEAST_SAVING:
         return []
     rows = build.reshape(x, (1, *grid(pixels // x.shape[2]), x.shape[2] * depth))
     return [node.on(build.reshape(copied(rows), x.shape))]

@@ -5,6 +5,7 @@ import math
 from difftest.graph.ir import Node
 from difftest.graph.windows import is_depthwise, pool_padding, reach_of
 
+LANES = 16  # The NPU computes and stores channels in blocks of so many.
 LONGEST_AXIS = 65536
 TALLEST_KERNEL = 64
 LARGEST_KERNEL = 4096
