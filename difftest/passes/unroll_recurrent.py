@@ -62,12 +62,15 @@ class _Cell:
         return np.concatenate([self.node[name][gate * self.size : (gate + 1) * self.size] for gate in gates])
 
     def _of_input(self, step: int, gates: tuple[int, ...], both_biases: bool = True) -> Node:
-        weight, bias = self._rows("w_ih", gates), self._rows("b_ih", gates) + both_biases * self._rows("b_hh", gates)
+        def project(x: Node) -> Node:
+            bias = self._rows("b_ih", gates) + both_biases * self._rows("b_hh", gates)
+            return build.linear(x, self._rows("w_ih", gates), bias)
+
         axis = 1 if self.batch > 1 else 2
         if not self.at_once:
-            return self._shared(f"input {gates}", build.linear(build.narrow(self.x, axis, step, 1), weight, bias))
+            return self._shared(f"input {gates}", project(build.narrow(self.x, axis, step, 1)))
         if gates not in self.projected:
-            self.projected[gates] = build.linear(self.x, weight, bias)
+            self.projected[gates] = project(self.x)
         return build.narrow(self.projected[gates], axis, step, 1)
 
     def _shared(self, role: str, node: Node) -> Node:
