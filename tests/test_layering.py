@@ -8,7 +8,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 # Each may import only from those before it.
 ORDER = """
-    errors stage record samples score target cache record_files
+    errors garbage stage record samples score target cache record_files
     graph twin execute flows quantise passes tune models intake legs workers verdict gaps report harness
     fuzz nightly dashboard api script pytest_plugin cli __main__ __init__
 """

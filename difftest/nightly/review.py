@@ -7,6 +7,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from difftest.fuzz.known import look_up
+from difftest.garbage import no_collection
 from difftest.nightly import changes
 from difftest.nightly.changes import Change
 from difftest.nightly.figures import Figures, Totals
@@ -68,6 +69,7 @@ class Review:
         return not (self.regressions or self.new_gaps or self.faults)
 
 
+@no_collection()  # The history is millions of small lists with no cycles; scanning them doubles the time.
 def review(run: Run, baseline: list[Record], earlier: Iterable[Entry], notes: list[str]) -> Review:
     """`earlier` is read once, oldest first, so a year of runs is never in memory together."""
     made, now = Review(run, notes), Entry.of(run)

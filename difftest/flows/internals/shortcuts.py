@@ -1,6 +1,5 @@
 """Work that PyTorch and ExecuTorch repeat on every compile, done once or not at all. The program is the same."""
 
-import gc
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
@@ -14,6 +13,7 @@ from torch.export import ExportedProgram, decomp_utils, exported_program
 from torchao.quantization.pt2e.observer import HistogramObserver
 
 from difftest.flows.internals import retrace
+from difftest.garbage import no_collection
 
 _list_composites = export_utils._collect_all_valid_cia_ops
 _run_decompositions = ExportedProgram.run_decompositions
@@ -74,17 +74,6 @@ def _search_range_on_numbers(observer: HistogramObserver) -> Any:
 
 
 @contextmanager
-def _no_collection() -> Iterator[None]:
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
-
-
-@contextmanager
 def shortcuts() -> Iterator[None]:
     replaced: list[tuple[Any, str, Callable[..., Any]]] = [
         (decomp_utils, "_collect_all_valid_cia_ops", _composites),
@@ -95,7 +84,7 @@ def shortcuts() -> Iterator[None]:
         (torch._ops.OperatorBase, "py_impl", _register_kernel),
     ]
     with ExitStack() as stack:
-        stack.enter_context(_no_collection())
+        stack.enter_context(no_collection())
         stack.enter_context(retrace.cheaper())
         for owner, name, replacement in replaced:
             stack.enter_context(patch.object(owner, name, replacement))
