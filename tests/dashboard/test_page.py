@@ -11,7 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from difftest.dashboard import summary
 from difftest.dashboard.page import render
-from difftest.nightly import runs
+from difftest.nightly import files, runs
 from difftest.nightly.history import Entry
 from difftest.nightly.review import review
 
@@ -123,6 +123,14 @@ def test_it_follows_the_colour_scheme_and_fits_a_phone(page):
     assert page.evaluate(background) != light
     page.set_viewport_size({"width": 390, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+def test_every_column_of_the_corpus_fits_a_laptop(browser):
+    page = browser.new_page(viewport={"width": 1280, "height": 800})
+    page.set_content(render(review(runs.load(files.committed("baseline.jsonl")), [], [], [])))
+    page.click("#more")
+    assert page.locator(".tall:has(#table)").evaluate("(box) => box.scrollWidth - box.clientWidth") == 0
+    page.close()
 
 
 def test_hostile_text_stays_text_in_markdown(reviewed):
