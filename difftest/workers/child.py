@@ -18,6 +18,7 @@ from pathlib import Path
 
 from difftest import stage
 from difftest.errors import InputError
+from difftest.garbage import no_collection
 from difftest.workers import Done, Failure, Job
 
 _ENVIRONMENT = {
@@ -60,12 +61,11 @@ def _end_after(wait: Callable[[], object]) -> None:
 
 def load(modules: tuple[str, ...]) -> None:
     """Import, and spare the collector the millions of objects that the frameworks keep for ever."""
-    gc.disable()
-    for module in modules:
-        with contextlib.suppress(Exception):  # The job meets the same error, and reports it.
-            importlib.import_module(module)
-    gc.freeze()
-    gc.enable()
+    with no_collection():
+        for module in modules:
+            with contextlib.suppress(Exception):  # The job meets the same error, and reports it.
+                importlib.import_module(module)
+        gc.freeze()
 
 
 def call(job: Job, stage_file: Path) -> Done | Failure | InputError:
