@@ -13,8 +13,7 @@ from difftest.graph.ir import Graph, Node
 from difftest.passes._parts import as_image, divisors, grid, like
 from difftest.passes.base import Kind, rewrite
 from difftest.passes.fold_scales import as_affine
-
-_FULL_DEPTH = 16
+from difftest.quantise.primitives import LANES
 
 
 @rewrite(Kind.LOWERS, "takes one operator, with one rounding")
@@ -27,8 +26,8 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
     uniform = np.ptp(scale) == np.ptp(shift) == 0
     period = 1 if uniform else len(scale)
     # Few channels leave the NPU's lanes idle, and many cost a weight record each.
-    depths = [d * period for d in divisors(x.size // period) if _FULL_DEPTH <= d * period <= 4 * _FULL_DEPTH]
-    packed = sorted(depths, key=lambda depth: (depth % _FULL_DEPTH > 0, depth))[:1]
+    depths = [d * period for d in divisors(x.size // period) if LANES <= d * period <= 4 * LANES]
+    packed = sorted(depths, key=lambda depth: (depth % LANES > 0, depth))[:1]
     images = [
         as_image(x),
         *(build.reshape(x, (1, *grid(x.size // depth), depth)) for depth in packed if depth != len(scale)),
