@@ -12,6 +12,7 @@ from playwright.sync_api import expect, sync_playwright
 from difftest.dashboard import summary
 from difftest.dashboard.page import render
 from difftest.nightly import files, runs
+from difftest.nightly.baseline import BASELINE
 from difftest.nightly.history import Entry
 from difftest.nightly.review import review
 
@@ -127,7 +128,7 @@ def test_it_follows_the_colour_scheme_and_fits_a_phone(page):
 
 def test_every_column_of_the_corpus_fits_a_laptop(browser):
     page = browser.new_page(viewport={"width": 1280, "height": 800})
-    page.set_content(render(review(runs.load(files.committed("baseline.jsonl")), [], [], [])))
+    page.set_content(render(review(runs.load(files.committed(BASELINE)), [], [], [])))
     page.click("#more")
     assert page.locator(".tall:has(#table)").evaluate("(box) => box.scrollWidth - box.clientWidth") == 0
     page.close()
