@@ -18,7 +18,7 @@ from playwright.sync_api import sync_playwright
 
 from difftest.nightly import baseline, runs
 from difftest.nightly.history import Entry
-from difftest.record_files import RECORDS, as_line
+from difftest.records.files import RECORDS, as_line
 
 CASES, RUNS = 2000, 365
 TARGET_SECONDS = {"write": 30, "open": 2, "filter": 0.3, "sort": 0.3, "open a case": 0.3, "show all": 2}

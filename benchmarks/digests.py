@@ -16,12 +16,12 @@ from pathlib import Path
 from typing import Any
 
 from difftest.execute.pte_file import PteFile
+from difftest.frontends.sources import Source
 from difftest.fuzz.examples import as_source
+from difftest.harness.legs.result import LegResult
 from difftest.harness.runner import Runner
 from difftest.harness.selection import select
 from difftest.harness.settings import Settings
-from difftest.intake.sources import Source
-from difftest.legs.result import LegResult
 from difftest.models.fuzzing import draw_examples
 
 _SEED = 12

@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from difftest.flows import executorch, recipe
-from difftest.intake import load
-from difftest.intake.sources import Data, Loaded
+from difftest.backends.executorch import lowering, recipe
+from difftest.frontends import load
+from difftest.frontends.sources import Data, Loaded
 from difftest.models import CORPUS
-from difftest.target import Target
+from difftest.targets.target import Target
 
 
 def save(case: str, model: Path, samples: Path) -> Loaded:
@@ -24,4 +24,4 @@ def stock_compile(program: torch.export.ExportedProgram, loaded: Loaded) -> byte
     """The stock leg up to its .pte."""
     target, calibration = Target.named(), loaded.samples.calibration
     quantised = recipe.quantise(program.module(check_guards=False), calibration, target)
-    return executorch.lower(recipe.export(quantised, calibration), target).pte
+    return lowering.lower(recipe.export(quantised, calibration), target).pte

@@ -12,13 +12,13 @@ from pathlib import Path
 from benchmarks import simulator, timing
 from benchmarks.timing import Unmeasured
 from difftest.execute.pte_file import PteFile
+from difftest.frontends.sources import Factory, Loaded
 from difftest.harness.runner import Runner
 from difftest.harness.settings import DEFAULT_TIMEOUT, Settings
-from difftest.intake.sources import Factory, Loaded
-from difftest.record import Record
-from difftest.record_files import RECORDS, read_records
-from difftest.workers import Done, Failure, Job
-from difftest.workers.local import LocalWorkers
+from difftest.harness.workers import Done, Failure, Job
+from difftest.harness.workers.local import LocalWorkers
+from difftest.records.files import RECORDS, read_records
+from difftest.records.schema import Record
 
 HERE = Path(__file__).parent
 REPEATS = 3
@@ -49,7 +49,7 @@ def warm(folder: Path) -> Figure:
     model, samples, loaded = _saved("unet", folder)
     printed = timing.python(HERE / "plain.py", model, samples, folder / "plain.pte", 1 + REPEATS).printed
     plain = statistics.median(map(float, printed.splitlines()[-1].split()[1:]))
-    job = Job("torch", "difftest.intake.load:call", ("benchmarks.jobs:stock_compile", loaded.handle, loaded))
+    job = Job("torch", "difftest.frontends.load:call", ("benchmarks.jobs:stock_compile", loaded.handle, loaded))
     with closing(LocalWorkers(1, folder / "log")) as workers:
         runs = [_done(workers, job) for _ in range(1 + REPEATS)]
     ours = statistics.median(run.seconds for run in runs[1:])

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from difftest.errors import InputError
+from difftest.frontends.sources import Factory, Saved, parse_model
 from difftest.harness import output
 from difftest.harness.runner import Runner
 from difftest.harness.settings import Settings
-from difftest.intake.sources import Factory, Saved, parse_model
-from difftest.record import Record
+from difftest.records.schema import Record
 
 
 def compare(model: Any, example_inputs: Any = None, **options: Any) -> Record:
@@ -82,7 +82,7 @@ def _source(model: Any, example_inputs: Any, name: str | None) -> Saved | Factor
     # The caller has PyTorch loaded already, and its classes may not be importable in a worker.
     import torch
 
-    from difftest.intake import program
+    from difftest.frontends import program
 
     if isinstance(model, torch.export.ExportedProgram):
         return Saved(name or "model", program.saved(model))

@@ -7,7 +7,7 @@ import pytest
 
 if TYPE_CHECKING:
     from difftest.harness.runner import Runner
-    from difftest.record import Record
+    from difftest.records.schema import Record
 
 
 class Checks:

@@ -9,16 +9,15 @@ from typing import Any
 from torch.export import ExportedProgram
 
 from difftest.api import samples_as_files
+from difftest.backends.executorch import emit, patches
 from difftest.errors import InputError
-from difftest.flows import internals
-from difftest.graph.from_torch import Unliftable, lift
+from difftest.frontends import program
+from difftest.frontends.aten.lift import Unliftable, lift
+from difftest.frontends.sampling import sample
 from difftest.harness.settings import Settings
-from difftest.intake import program
-from difftest.intake.sampling import sample
-from difftest.quantise import emit
-from difftest.record import Io
-from difftest.tune.goals import Bounds
-from difftest.tune.plans import Planner
+from difftest.records.schema import Io
+from difftest.search.goals import Bounds
+from difftest.search.plans import Planner
 
 
 @dataclass(frozen=True)
@@ -50,5 +49,5 @@ def tuned(model: Any, example_inputs: Any = None, **options: Any) -> Iterator[Tu
     if plan is None:
         raise InputError("no rewritten graph computes the same float function as the model")
     result = Tuned(emit.export(plan.model), emit.describe_io(plan.model), list(plan.journal.kept))
-    with internals.as_written():
+    with patches.as_written():
         yield result

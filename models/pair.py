@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     import keras
     import torch
 
-    from difftest.graph.ir import Graph
+    from difftest.ir.graph import Graph
 
 # Streams of random numbers, kept apart so that no seed given to `draw` repeats what the weights were fitted to.
 _DRAWN, _EXAMPLE, _FITTING = range(3)
@@ -47,14 +47,14 @@ class Pair:
         """The model as plain data, channels last: what the twin is made from. This loads PyTorch."""
         import torch
 
-        from difftest.graph.from_torch import lift
-        from difftest.graph.layout import channels_last
+        from difftest.frontends.aten.lift import lift
+        from difftest.ir.layout import channels_last
 
         return channels_last(lift(torch.export.export(*self.torch_model())))
 
     def keras_model(self) -> "keras.Model":
         """The twin, with the same weights. This loads TensorFlow, so PyTorch's part runs in a child process."""
-        from difftest.twin.translate import to_keras
+        from difftest.backends.twin.translate import to_keras
 
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child:
             return to_keras(child.submit(self.graph).result())

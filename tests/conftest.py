@@ -26,12 +26,12 @@ def shared():
 
 @pytest.fixture(scope="session")
 def tensorflow():
-    """Calls a name in one child process: "module:name", or one in `twin/tensorflow_side.py` such as "tflite.convert".
+    """Calls a name in one child process: "module:name", or one in `tensorflow_side.py` such as "converter.convert".
 
     TensorFlow and PyTorch abort when they share a process.
     """
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child:
-        for folder in ("twin", "execute"):
+        for folder in ("backends/twin", "execute"):
             child.submit(site.addsitedir, str(Path(__file__).parent / folder)).result()
 
         def call(name, *arguments):
@@ -56,8 +56,8 @@ def lifted():
     import torch
     from torch.utils._pytree import tree_leaves
 
-    from difftest.graph.from_torch import lift
-    from difftest.graph.layout import channels_last
+    from difftest.frontends.aten.lift import lift
+    from difftest.ir.layout import channels_last
 
     def arranged(arrays, permutations):
         return [array.transpose(order) for array, order in zip(arrays, permutations, strict=True)]

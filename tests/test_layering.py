@@ -1,6 +1,7 @@
 """Imports run one way."""
 
-import re
+import ast
+import graphlib
 from pathlib import Path
 
 import pytest
@@ -8,23 +9,39 @@ import pytest
 ROOT = Path(__file__).parents[1]
 # Each may import only from those before it.
 ORDER = """
-    errors garbage stage record samples score target cache record_files
-    graph twin execute flows quantise passes tune models intake legs workers verdict gaps report harness
-    fuzz nightly dashboard api script pytest_plugin cli __main__ __init__
+    errors support records numerics ir targets formats execute quantise backends passes search frontends.aten models
+    frontends report harness fuzz nightly dashboard api script pytest_plugin cli __main__ __init__
 """
 LAYERS = ORDER.split()
-FILES = sorted([*(ROOT / "difftest").rglob("*.py"), *(ROOT / "models").rglob("*.py")])
+MODULES = {
+    ".".join(file.relative_to(ROOT).with_suffix("").parts).removeprefix("difftest.").removesuffix(".__init__"): file
+    for package in ("difftest", "models")
+    for file in (ROOT / package).rglob("*.py")
+}
 
 
-def layer_of(file):
-    top, *rest = file.relative_to(ROOT).parts
-    return top if top == "models" else rest[0].removesuffix(".py")
+def layer_of(module):
+    return next(index for index, layer in enumerate(LAYERS) if f"{module}.".startswith(f"{layer}."))
 
 
-@pytest.mark.parametrize("layer", sorted({layer_of(file) for file in FILES}))
+def imported(statements):
+    for statement in statements:
+        if isinstance(statement, ast.ImportFrom) and (statement.module or "").startswith("difftest"):
+            for alias in statement.names:
+                name = f"{statement.module}.{alias.name}".removeprefix("difftest.")
+                yield name if name in MODULES else name.rpartition(".")[0] or "__init__"
+
+
+def parsed(module):
+    return ast.parse(MODULES[module].read_text(encoding="utf-8"))
+
+
+@pytest.mark.parametrize("layer", sorted({layer_of(module) for module in MODULES}), ids=LAYERS.__getitem__)
 def test_a_layer_imports_only_from_those_below_it(layer):
-    text = "\n".join(file.read_text(encoding="utf-8") for file in FILES if layer_of(file) == layer)
-    imported = set(re.findall(r"^\s*(?:from|import) difftest\.(\w+)", text, re.MULTILINE))
-    for names in re.findall(r"^\s*from difftest import (.+)", text, re.MULTILINE):
-        imported |= set(names.split(", "))
-    assert imported <= set(LAYERS[: LAYERS.index(layer) + 1])
+    members = [module for module in MODULES if layer_of(module) == layer]
+    assert [name for module in members for name in imported(ast.walk(parsed(module))) if layer_of(name) > layer] == []
+
+
+def test_no_modules_import_each_other():
+    order = graphlib.TopologicalSorter({module: set(imported(parsed(module).body)) for module in MODULES})
+    assert set(order.static_order()) == set(MODULES)

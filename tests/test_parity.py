@@ -2,10 +2,10 @@
 
 import pytest
 
-from difftest.gaps import known_gaps
 from difftest.harness.runner import Runner
 from difftest.harness.settings import Settings
 from difftest.models import CORPUS
+from difftest.records.gaps import known_gaps
 
 GAPS = known_gaps()
 

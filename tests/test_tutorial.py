@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from difftest.legs.device import to_device
-from difftest.record_files import read_records
+from difftest.harness.legs.device import to_device
+from difftest.records.files import read_records
 
 ROOT = Path(__file__).parents[1]
 COMMANDS = re.findall(r"```sh\n(.*?)\n```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL)

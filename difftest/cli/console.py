@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-from difftest.record import Record
+from difftest.records.schema import Record
 from difftest.report.terminal import printable
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Exit, Option
 
 from difftest.cli import options
-from difftest.target import DEFAULT_TARGET
+from difftest.targets.target import DEFAULT_TARGET
 
 
 def run(
@@ -36,8 +36,8 @@ def run(
     from difftest.harness.runner import Runner
     from difftest.harness.selection import select
     from difftest.harness.settings import Settings
+    from difftest.records.status import is_well
     from difftest.report.terminal import show_run
-    from difftest.verdict import is_well
 
     pairs = select(patterns or (), shard)
     names = [pair.name for pair in pairs]

@@ -9,7 +9,7 @@ from typing import Annotated
 from typer import Exit, Option
 
 from difftest.cli import options
-from difftest.target import DEFAULT_TARGET
+from difftest.targets.target import DEFAULT_TARGET
 
 
 def fuzz(
@@ -37,8 +37,8 @@ def fuzz(
     from difftest.harness import output
     from difftest.harness.runner import Runner
     from difftest.harness.settings import Settings
+    from difftest.records.status import is_well
     from difftest.report.terminal import printable
-    from difftest.verdict import is_well
 
     plan = Plan(seed, examples, minutes, start, shard, reduce_seconds, resume, timeout)
     settings = Settings.of(target=target, timeout=timeout)

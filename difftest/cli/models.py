@@ -6,7 +6,7 @@ from typing import Any
 from typer import Exit
 
 from difftest.cli import options
-from difftest.target import DEFAULT_TARGET
+from difftest.targets.target import DEFAULT_TARGET
 
 
 def compare(
@@ -69,12 +69,12 @@ def _run(
 
     from difftest.cli.console import collect
     from difftest.errors import InputError
+    from difftest.frontends.sources import parse_models
     from difftest.harness import output
     from difftest.harness.runner import Runner
     from difftest.harness.settings import Settings
-    from difftest.intake.sources import parse_models
+    from difftest.records.status import is_well
     from difftest.report.terminal import printable, show_model
-    from difftest.verdict import is_well
 
     settings = Settings.of(disable_pass=disable_pass or (), **choices)
     sources = parse_models(models)

@@ -8,10 +8,10 @@ from typer import Argument, Exit, Option
 
 from difftest.cli import options
 from difftest.errors import InputError
-from difftest.target import DEFAULT_TARGET
+from difftest.targets.target import DEFAULT_TARGET
 
 if TYPE_CHECKING:
-    from difftest.record import Record
+    from difftest.records.schema import Record
 
 Baseline = Annotated[Path | None, Option(metavar="FILE", help="The baseline. By default, results/baseline.jsonl.")]
 History = Annotated[Path | None, Option(metavar="FOLDER", help="The earlier runs. By default, the run's history/.")]
@@ -90,8 +90,8 @@ def accept(
     """Make a run the baseline, and add it to results/history."""
     from difftest.nightly import runs
     from difftest.nightly.baseline import accept as accept_run
+    from difftest.records.status import is_well
     from difftest.report.words import printable, some
-    from difftest.verdict import is_well
 
     loaded = runs.load(run)
     for path in accept_run(loaded, baseline):

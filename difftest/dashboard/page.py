@@ -10,7 +10,7 @@ from difftest.dashboard import news
 from difftest.nightly import changes
 from difftest.nightly.figures import Figures
 from difftest.nightly.review import OPEN_FOR_RUNS, Review
-from difftest.record import Leg, Record
+from difftest.records.schema import Leg, Record
 from difftest.report import explain, words
 from difftest.report.templating import environment
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from difftest.nightly import baseline, files
 from difftest.passes import PASSES
 from difftest.passes.base import Pass
-from difftest.record import Leg, Record
+from difftest.records.schema import Leg, Record
 from difftest.report import words
 
 PAGE = Path(__file__).parents[2] / "docs" / "passes.md"

@@ -10,7 +10,7 @@ from rich.text import Text
 from difftest.dashboard.news import counted
 from difftest.nightly import changes
 from difftest.nightly.runs import Run
-from difftest.record import Leg, Record
+from difftest.records.schema import Leg, Record
 from difftest.report import words
 from difftest.report.words import printable
 

@@ -21,7 +21,7 @@ from difftest.fuzz.triage import Triage, groups
 from difftest.harness.runner import Runner
 from difftest.harness.settings import Settings
 from difftest.models.fuzzing import Example
-from difftest.record_files import RECORDS
+from difftest.records.files import RECORDS
 
 _DRAWING_SHARE = 0.75  # of a time budget; the rest is for reduction
 

@@ -10,15 +10,15 @@ from pathlib import Path
 from typing import TypedDict, cast
 
 from difftest.errors import InputError
+from difftest.frontends.sources import FactoryText
 from difftest.fuzz.signs import signs
 from difftest.harness.outcome import Outcome
 from difftest.harness.runner import Runner
 from difftest.harness.selection import share
 from difftest.harness.settings import Settings
-from difftest.intake.sources import FactoryText
 from difftest.models.fuzzing import Example, draw_examples, source
-from difftest.record import Record
-from difftest.record_files import as_line, read_records
+from difftest.records.files import as_line, read_records
+from difftest.records.schema import Record
 
 MOST_START = 1_000_000  # The examples before it have to be drawn.
 

@@ -15,8 +15,8 @@ from difftest.fuzz.buckets import Finding
 from difftest.fuzz.signs import Sign
 from difftest.harness.fingerprint import versions
 from difftest.models.fuzzing import Example, operators, source
-from difftest.record import SCHEMA
-from difftest.target import Target
+from difftest.records.schema import SCHEMA
+from difftest.targets.target import Target
 
 FINDINGS, FINDING = "findings", "finding.json"
 SAMPLES = "samples"

@@ -5,11 +5,12 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from difftest import verdict
 from difftest.fuzz.patterns import family
-from difftest.legs.result import LegResult
+from difftest.harness import verdict
+from difftest.harness.legs.result import LegResult
 from difftest.models.fuzzing import Example, operators, source
-from difftest.record import CpuOp, Layer, Leg
+from difftest.records.schema import CpuOp, Layer, Leg
+from difftest.records.status import how_wrong
 
 _LOADING = ("export", "samples")
 # These reasons put an operator on the CPU only because of a neighbour.
@@ -80,7 +81,7 @@ def _of_leg(name: str, result: LegResult, tflite: LegResult | None, kinds: dict[
         yield Sign(name, leg["stage"] or "start", symptom, "", words, leg["error"])
         return
     if leg["wrong"]:
-        yield Sign(name, leg.get("fault") or "execute", "wrong", message=verdict.how_wrong(leg))
+        yield Sign(name, leg.get("fault") or "execute", "wrong", message=how_wrong(leg))
     yield from _fallbacks(name, leg, kinds)
     if name == "tflite" or tflite is None or leg["wrong"]:
         return

@@ -7,19 +7,18 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 from typing import Any
 
-from difftest import verdict
-from difftest.cache import Cache, key
 from difftest.errors import InputError
-from difftest.harness import fingerprint
+from difftest.frontends.sources import Data, Factory, FactoryText, Facts, Loaded, Source
+from difftest.harness import fingerprint, verdict
+from difftest.harness.cache import Cache, key
+from difftest.harness.legs.result import LegResult, failed
 from difftest.harness.settings import Settings
-from difftest.intake.sources import Data, Factory, FactoryText, Facts, Loaded, Source
-from difftest.legs.result import LegResult, failed
+from difftest.harness.workers import Done, Failure, Job, Kind, Workers
 from difftest.models import Pair
-from difftest.samples import Batch, Samples
-from difftest.workers import Done, Failure, Job, Kind, Workers
+from difftest.numerics.samples import Batch, Samples
 
-_TFLITE = "difftest.legs.tflite:run"
-_STOCK_ELSEWHERE = "difftest.legs.stock_elsewhere:compile_there"
+_TFLITE = "difftest.harness.legs.tflite:run"
+_STOCK_ELSEWHERE = "difftest.harness.legs.stock_elsewhere:compile_there"
 # About what a second process takes to import ExecuTorch. A stock compile that ends sooner is waited for.
 _STOCK_HEAD_START_SECONDS = 15
 # Such an error says more about the machine than about the model.
@@ -126,7 +125,7 @@ class Case:
     def _load(self) -> None:
         if self.settings.reference:
             self._workers.warm(self._tflite_job())
-        outcome = self._run(self._job("load", "torch", "difftest.intake.load:load", self.source, self.settings.data))
+        outcome = self._run(self._job("load", "torch", "difftest.frontends.load:load", self.source, self.settings.data))
         if isinstance(outcome, Failure):
             if not self.source_is_generated:
                 raise InputError(f"{self.source.name} could not be loaded: {outcome.message}")
@@ -162,13 +161,15 @@ class Case:
         return self._loaded
 
     def _on_program(self, title: str, module: str, loaded: Loaded, *arguments: Any) -> Job:
-        job = self._job(title, "torch", "difftest.intake.load:call", f"{module}:run", loaded.handle, *arguments)
+        job = self._job(title, "torch", "difftest.frontends.load:call", f"{module}:run", loaded.handle, *arguments)
         return replace(job, imports=(module,))
 
     def _torch_job(self, leg: str, *arguments: Any) -> Job | Failure:
         target = self.settings.target
         return self._with_model(
-            lambda loaded: self._on_program(leg, f"difftest.legs.{leg}", loaded, loaded.samples, target, *arguments)
+            lambda loaded: self._on_program(
+                leg, f"difftest.harness.legs.{leg}", loaded, loaded.samples, target, *arguments
+            )
         )
 
     def _stock_jobs(self) -> tuple[Job | Failure, Callable[[Any], Job] | None]:
@@ -182,7 +183,7 @@ class Case:
         sources = [loaded.handle.source, *([self.source] if isinstance(self.source, Factory) else [])]
         first = self._job("stock", "torch", _STOCK_ELSEWHERE, sources, loaded.samples, target)
         return replace(first, toolchain=self.settings.toolchain), lambda compiled: self._job(
-            "score stock", "torch", "difftest.legs.stock:score_compiled", compiled, loaded.samples, target
+            "score stock", "torch", "difftest.harness.legs.stock:score_compiled", compiled, loaded.samples, target
         )
 
     def _tflite_job(self, *arguments: Any) -> Job:
@@ -194,7 +195,7 @@ class Case:
             model: Any = file
             if file is None:
                 keep_io = self.settings.options.keep_io
-                lifted = self._run(self._on_program("lift", "difftest.legs.twin_graph", loaded, keep_io))
+                lifted = self._run(self._on_program("lift", "difftest.harness.legs.twin_graph", loaded, keep_io))
                 if isinstance(lifted, Failure):
                     return replace(lifted, repeatable=lifted.repeatable or lifted.message.startswith("Unliftable"))
                 model = lifted.value

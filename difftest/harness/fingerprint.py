@@ -8,19 +8,23 @@ from functools import cache
 from importlib import resources
 from pathlib import Path
 
-from difftest.cache import key
+from difftest.harness.cache import key
 
 PACKAGE = Path(__file__).parents[1]
 
 _TORCH = ("python", "numpy", "torch")
 _EXECUTORCH = (*_TORCH, "executorch", "torchao", "tosa-tools", "ethos-u-vela")
+_TENSORFLOW = (*_TORCH, "tensorflow-cpu", "keras", "ethos-u-vela")
 # Stage: (the modules that it starts from, the distributions that it uses).
 _STAGES = {
-    "load": (("intake.load",), _TORCH),
-    "tflite": (("legs.tflite", "legs.twin_graph"), (*_TORCH, "tensorflow-cpu", "keras", "ethos-u-vela")),
-    "stock": (("legs.stock",), _EXECUTORCH),
-    "stock elsewhere": (("legs.stock_elsewhere",), _EXECUTORCH),
-    "tuned": (("legs.tuned", "passes", "tune", "quantise"), _EXECUTORCH),
+    "load": (("frontends.load",), _TORCH),
+    "tflite": (
+        ("harness.legs.tflite", "harness.legs.twin_graph"),
+        _TENSORFLOW,
+    ),
+    "stock": (("harness.legs.stock",), _EXECUTORCH),
+    "stock elsewhere": (("harness.legs.stock_elsewhere",), _EXECUTORCH),
+    "tuned": (("harness.legs.tuned", "passes", "search", "quantise"), _EXECUTORCH),
 }
 _IMPORT = re.compile(r"^\s*(?:from difftest\.?([\w.]*) import (\([^)]*\)|.*)|import difftest\.([\w.]+))", re.MULTILINE)
 

@@ -1,9 +1,9 @@
 """The C header of a model's folder. Its self-test runs in a worker, since CPU operators need torch's kernels."""
 
 from difftest.harness.outcome import Outcome
+from difftest.harness.workers import Failure
 from difftest.report import header
 from difftest.report.header import SelfTest
-from difftest.workers import Failure
 
 
 def header_for(outcome: Outcome) -> dict[str, bytes]:

@@ -4,15 +4,14 @@ import shlex
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
-from difftest import verdict
-from difftest.harness import fingerprint
+from difftest.frontends.sources import Source
+from difftest.harness import fingerprint, verdict
 from difftest.harness.case import Case, Timed
+from difftest.harness.legs.ranking import rank
+from difftest.harness.legs.result import LegResult
 from difftest.harness.settings import Settings
-from difftest.intake.sources import Source
-from difftest.legs.ranking import rank
-from difftest.legs.result import LegResult
 from difftest.models import Pair
-from difftest.record import SCHEMA, Record
+from difftest.records.schema import SCHEMA, Record
 
 
 @dataclass(frozen=True)

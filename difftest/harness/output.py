@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from difftest.errors import InputError
-from difftest.gaps import known_gaps
+from difftest.frontends.sources import Factory, Saved
 from difftest.harness import hand_off
 from difftest.harness.runner import Runner
 from difftest.harness.settings import Settings
-from difftest.intake.sources import Factory, Saved
 from difftest.models import Pair
-from difftest.record import Record
-from difftest.record_files import RECORDS, as_line
+from difftest.records.files import RECORDS, as_line
+from difftest.records.gaps import known_gaps
+from difftest.records.schema import Record
 from difftest.report import folder
 
 LOG = "difftest.log"

@@ -10,17 +10,17 @@ from typing import Self
 
 import psutil
 
-from difftest.cache import Cache, default_folder
 from difftest.errors import InputError
+from difftest.frontends.sources import Source
 from difftest.harness import fingerprint
+from difftest.harness.cache import Cache, default_folder
 from difftest.harness.case import Case
+from difftest.harness.legs.result import LegResult
 from difftest.harness.outcome import Outcome, assemble
 from difftest.harness.settings import Settings
-from difftest.intake.sources import Source
-from difftest.legs.result import LegResult
-from difftest.samples import Samples
-from difftest.workers import Workers
-from difftest.workers.local import LocalWorkers
+from difftest.harness.workers import Workers
+from difftest.harness.workers.local import LocalWorkers
+from difftest.numerics.samples import Samples
 
 _BYTES_PER_JOB = 2 << 30
 
@@ -53,7 +53,7 @@ class Runner:
             return cls(LocalWorkers(jobs, log), store, jobs)
         if find_spec("distributed") is None:
             raise InputError("--scheduler needs Dask: install ethos-difftest with its `dask` extra")
-        from difftest.workers.cluster import ClusterWorkers
+        from difftest.harness.workers.cluster import ClusterWorkers
 
         cluster = ClusterWorkers(scheduler, log, fingerprint.of_everything)
         return cls(cluster, store, jobs or cluster.threads)

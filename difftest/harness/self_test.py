@@ -5,8 +5,8 @@ import numpy as np
 from difftest.execute.program import load
 from difftest.execute.pte import describe
 from difftest.execute.tosa import load_with_tosa
-from difftest.legs.device import to_device
-from difftest.record import Io
+from difftest.harness.legs.device import to_device
+from difftest.records.schema import Io
 
 
 def run(

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Self
 
 from difftest.errors import InputError
-from difftest.intake.sources import Data, existing
-from difftest.target import DEFAULT_TARGET, Target
-from difftest.tune.goals import Options
-from difftest.workers.toolchain import Toolchain
+from difftest.frontends.sources import Data, existing
+from difftest.harness.workers.toolchain import Toolchain
+from difftest.search.goals import Options
+from difftest.targets.target import DEFAULT_TARGET, Target
 
 DEFAULT_TIMEOUT = 1800.0
 _UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}

@@ -8,8 +8,8 @@ from difftest.errors import InputError
 from difftest.nightly import files
 from difftest.nightly.history import HISTORY, Entry
 from difftest.nightly.runs import Run, filled_records
-from difftest.record import Record
-from difftest.record_files import as_line
+from difftest.records.files import as_line
+from difftest.records.schema import Record
 
 BASELINE = "baseline.jsonl"
 _RECORD = ("schema", "case", "family", "verdict", "reason", "known_gap", "target", "versions", "operators", "command")

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from statistics import geometric_mean
 from typing import Any, NamedTuple
 
-from difftest.record import Leg, Record
+from difftest.records.schema import Leg, Record
 
 
 class LegFigures(NamedTuple):

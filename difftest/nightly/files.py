@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from difftest.errors import InputError
-from difftest.record import SCHEMA
+from difftest.records.schema import SCHEMA
 
 
 def committed(name: str) -> Path:

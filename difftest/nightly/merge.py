@@ -10,7 +10,7 @@ from difftest.errors import InputError
 from difftest.models import CORPUS
 from difftest.nightly import files, runs
 from difftest.nightly.runs import FINDING_FILES, FUZZ, Manifest, Run
-from difftest.record_files import RECORDS, as_line, read_records
+from difftest.records.files import RECORDS, as_line, read_records
 
 
 def shards(paths: Sequence[Path]) -> list[Run]:

@@ -9,20 +9,20 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from difftest.cache import key
 from difftest.errors import InputError
 from difftest.fuzz import campaign
 from difftest.fuzz.examples import Plan
-from difftest.gaps import known_gaps
 from difftest.harness import fingerprint
+from difftest.harness.cache import key
 from difftest.harness.runner import Runner
 from difftest.harness.selection import select, share
 from difftest.harness.settings import Settings
 from difftest.models import CORPUS
 from difftest.nightly import files
 from difftest.nightly.runs import FUZZ, Manifest, stamp
-from difftest.record import Record
-from difftest.record_files import RECORDS, as_line, read_records
+from difftest.records.files import RECORDS, as_line, read_records
+from difftest.records.gaps import known_gaps
+from difftest.records.schema import Record
 
 _SAME_RUN = ("cases", "shard", "disabled", "code", "fuzz_minutes")
 _LEAST_FUZZ_SHARE = 0.25  # Reductions are not stored, so a resumed campaign needs time to make them again.

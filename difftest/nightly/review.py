@@ -7,14 +7,14 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from difftest.fuzz.known import look_up
-from difftest.garbage import no_collection
 from difftest.nightly import changes
 from difftest.nightly.changes import Change
 from difftest.nightly.figures import Figures, Totals
 from difftest.nightly.history import Entry
 from difftest.nightly.runs import Run
-from difftest.record import Record
-from difftest.verdict import is_well
+from difftest.records.schema import Record
+from difftest.records.status import is_well
+from difftest.support.garbage import no_collection
 
 OPEN_FOR_RUNS = 30  # Each night draws other graphs, so one night without a finding does not close it.
 

@@ -11,8 +11,8 @@ from typing import Any, cast
 from difftest.errors import InputError
 from difftest.nightly import files
 from difftest.nightly.figures import Figures
-from difftest.record import Record
-from difftest.record_files import RECORDS, read_records
+from difftest.records.files import RECORDS, read_records
+from difftest.records.schema import Record
 
 MANIFEST, FUZZ = "run.json", "fuzz"
 FINDING_FILES = "findings/*/finding.json"

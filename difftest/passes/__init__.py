@@ -1,6 +1,7 @@
 """Rewrites that keep a model's function, one in each module, in the order in which the search tries them."""
 
 from importlib import import_module
+from pkgutil import walk_packages
 
 from difftest.passes.base import Pass
 
@@ -14,4 +15,5 @@ _ORDER = """
     isolate_windows fuse_activations stage_constants pack_lanes share_views fast_copies work_in_place
     unpadded_storage separate_scales wide_intermediates
 """
-PASSES: list[Pass] = [import_module(f"difftest.passes.{name}").PASS for name in _ORDER.split()]
+_MODULES = {module.name.rpartition(".")[2]: module.name for module in walk_packages(__path__, f"{__name__}.")}
+PASSES: list[Pass] = [import_module(_MODULES[name]).PASS for name in _ORDER.split()]

@@ -7,8 +7,8 @@ from functools import reduce
 
 import numpy as np
 
-from difftest.graph import build
-from difftest.graph.ir import Node, Shape
+from difftest.ir import build
+from difftest.ir.graph import Node, Shape
 from difftest.quantise.widths import rescaled, wide
 
 _MOST_RUNS = 24

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from difftest.graph.ir import Graph, Node
+from difftest.ir.graph import Graph, Node
 
 # One way to rewrite a site: a stand-in for the matched node, for several nodes, or for the whole graph.
 Alternative = Node | Mapping[Node, Node] | Graph

@@ -7,13 +7,13 @@ from functools import partial
 import numpy as np
 import torch
 
-from difftest.graph.ir import Graph, Node
-from difftest.graph.to_torch import apply, apply_to_each, run
+from difftest.ir.evaluate import apply, apply_to_each, run
+from difftest.ir.graph import Graph, Node
 from difftest.quantise.groups import Group, groups_of
-from difftest.quantise.primitives import TABLES, is_primitive
 from difftest.quantise.ranges import EXTREMES, Encoding, Policy, Tail, fit, unsaturated
 from difftest.quantise.weights import Channels, Filter, quantise_filter
 from difftest.quantise.widths import match_widths
+from difftest.targets.legality import TABLES, is_primitive
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import networkx
 
-from difftest.graph.ir import Graph, Node
-from difftest.quantise.primitives import selects, works_on_codes
+from difftest.ir.graph import Graph, Node
 from difftest.quantise.widths import bits_of
+from difftest.targets.legality import selects, works_on_codes
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from difftest.graph.ir import Node
-from difftest.graph.to_torch import apply, apply_to_each, run
+from difftest.ir.evaluate import apply, apply_to_each, run
+from difftest.ir.graph import Node
 from difftest.quantise.calibrate import Quantised
-from difftest.quantise.primitives import TABLES
 from difftest.quantise.ranges import Encoding
+from difftest.targets.legality import TABLES
 
 _TABLE_SEGMENTS = 512
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from difftest.graph.ir import Node
-from difftest.graph.windows import tap_shares
+from difftest.ir.graph import Node
+from difftest.ir.windows import tap_shares
 from difftest.quantise.ranges import Encoding
 
 # Mapping the largest weight a little below 127 often rounds the rest better, and makes small ratios exact.

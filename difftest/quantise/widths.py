@@ -1,8 +1,8 @@
 """Which tensors have 16 bits, with conversions wherever an operator needs its operands alike."""
 
-from difftest.graph import build
-from difftest.graph.ir import Graph, Node
-from difftest.quantise.primitives import ARITHMETIC, TABLES, is_primitive, selects
+from difftest.ir import build
+from difftest.ir.graph import Graph, Node
+from difftest.targets.legality import ARITHMETIC, TABLES, is_primitive, selects
 
 
 def wide(node: Node) -> Node:

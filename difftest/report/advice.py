@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from difftest.record import CpuOp, Record
+from difftest.records.schema import CpuOp, Record
 from difftest.report.words import place
 
 CONVERSION = "Nothing by itself: it goes when the float operator or tensor beside it does."

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from difftest.record import DeclinedPass, Layer, LayerAccuracy, Leg, Record
+from difftest.records.schema import DeclinedPass, Layer, LayerAccuracy, Leg, Record
 from difftest.report import advice, words
 
 ADDED = "(no module)"

@@ -5,8 +5,8 @@ import tempfile
 from pathlib import Path
 
 from difftest.errors import InputError
-from difftest.record import Record
-from difftest.record_files import REPORT
+from difftest.records.files import REPORT
+from difftest.records.schema import Record
 from difftest.report import page
 
 PAGE = "report.html"

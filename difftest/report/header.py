@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 import numpy as np
 
-from difftest.record import Record, Tensor
+from difftest.records.schema import Record, Tensor
 from difftest.report import words
 from difftest.report.templating import environment
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from difftest.record import Record
+from difftest.records.schema import Record
 from difftest.report import advice, explain, words
 from difftest.report.templating import environment
 

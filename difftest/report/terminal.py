@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from difftest.record import Leg, Record
+from difftest.records.schema import Leg, Record
 from difftest.report import advice, explain, words
 from difftest.report.words import printable
 

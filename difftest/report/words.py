@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from difftest.record import Leg, Record, Tensor
-from difftest.verdict import how_wrong
+from difftest.records.schema import Leg, Record, Tensor
+from difftest.records.status import how_wrong
 
 LEGS = ("tflite", "stock", "tuned")
 EXECUTORS = {

@@ -22,7 +22,7 @@ ROWS = "#table tbody th"
 
 @pytest.fixture(scope="module")
 def reviewed():
-    run = runs.load(Path(__file__).parents[1] / "formats/v1")
+    run = runs.load(Path(__file__).parents[1] / "released/v1")
 
     def case(name, cycles, **more):
         record = copy.deepcopy(run.records[0]) | {"case": name, **more}

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from difftest.legs.result import LegResult, blank_leg
-from difftest.score import OutputScore, Score
+from difftest.harness.legs.result import LegResult, blank_leg
+from difftest.numerics.score import OutputScore, Score
 
 
 def _score(figures, integer=False):

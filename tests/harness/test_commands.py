@@ -12,8 +12,8 @@ import pytest
 import torch
 
 import difftest
-from difftest.legs.device import from_device, to_device
-from difftest.record_files import read_records
+from difftest.harness.legs.device import from_device, to_device
+from difftest.records.files import read_records
 
 FACTORIES = """
 import torch

@@ -11,11 +11,11 @@ from executorch.backends.arm.tosa.partitioner import TOSAPartitioner
 from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
-from difftest.flows import internals
-from difftest.flows.executorch import compile_spec
-from difftest.graph.origins import operator_name
+from difftest.backends.executorch import patches
+from difftest.backends.executorch.lowering import compile_spec
+from difftest.ir.origins import operator_name
 from difftest.models import CORPUS
-from difftest.target import Target
+from difftest.targets.target import Target
 
 BACKENDS = {
     "TOSABackend": (lambda: TosaCompileSpec("TOSA-1.0+INT"), TOSAQuantizer, TOSAPartitioner),
@@ -30,7 +30,7 @@ def test_it_lowers_to_one_delegate(case, backend):
     module, example = CORPUS[case].torch_model()
     quantizer = quantizer_type(make_spec())
     quantizer.set_global(get_symmetric_quantization_config())
-    with internals.faster(), torch.no_grad():
+    with patches.faster(), torch.no_grad():
         prepared = prepare_pt2e(torch.export.export(module, example).module(check_guards=False), quantizer)
         for sample in CORPUS[case].draw(4):
             prepared(*map(torch.from_numpy, sample))

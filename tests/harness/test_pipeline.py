@@ -9,19 +9,19 @@ import numpy as np
 import pytest
 from rich.console import Console
 
-from difftest.cache import Cache
 from difftest.errors import InputError
+from difftest.frontends.sources import Facts, Handle, Loaded, Saved
 from difftest.harness import fingerprint, output
+from difftest.harness.cache import Cache
 from difftest.harness.runner import Runner
 from difftest.harness.selection import select
 from difftest.harness.settings import Settings
-from difftest.intake.sources import Facts, Handle, Loaded, Saved
+from difftest.harness.workers import Done, Failure
 from difftest.models import CORPUS
-from difftest.record_files import as_line, read_records
+from difftest.numerics.samples import Batch, Samples
+from difftest.records.files import as_line, read_records
+from difftest.records.status import is_well
 from difftest.report import terminal
-from difftest.samples import Batch, Samples
-from difftest.verdict import is_well
-from difftest.workers import Done, Failure
 
 PAIR = CORPUS["conv_3x3"]
 ALL = ["lift", "load", "stock", "tflite", "tuned"]
@@ -106,12 +106,12 @@ def test_only_a_repeatable_failure_is_cached(bench, repeatable):
     ("edited", "stale"),
     [
         ("passes/new.py", ["tuned"]),
-        ("tune/goals.py", ["tuned"]),
+        ("search/goals.py", ["tuned"]),
         ("quantise/ranges.py", ["tuned"]),
         ("report/terminal.py", []),
         ("cli/models.py", []),
-        ("twin/dense.py", ["tflite"]),
-        ("intake/synthetic.py", ["load"]),
+        ("backends/twin/dense.py", ["tflite"]),
+        ("frontends/synthetic.py", ["load"]),
         ("execute/u55/scaling.py", ["tflite", "stock", "tuned"]),
     ],
 )

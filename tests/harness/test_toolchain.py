@@ -14,17 +14,17 @@ from threading import Timer
 import numpy as np
 import pytest
 
-from difftest.cache import Cache
 from difftest.errors import InputError
+from difftest.frontends.sources import Facts, Handle, Loaded, Saved
+from difftest.harness.cache import Cache
 from difftest.harness.runner import Runner
 from difftest.harness.settings import Settings
-from difftest.intake.sources import Facts, Handle, Loaded, Saved
+from difftest.harness.workers import Done, Job
+from difftest.harness.workers.local import LocalWorkers
+from difftest.harness.workers.toolchain import Toolchain
 from difftest.models import CORPUS
-from difftest.record_files import read_records
-from difftest.samples import Batch, Samples
-from difftest.workers import Done, Job
-from difftest.workers.local import LocalWorkers
-from difftest.workers.toolchain import Toolchain
+from difftest.numerics.samples import Batch, Samples
+from difftest.records.files import read_records
 
 PAIR = CORPUS["conv_3x3"]
 
@@ -59,14 +59,14 @@ def there(python, tmp_path):
 
 def test_it_has_our_package_and_none_of_our_libraries(there, python, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", sysconfig.get_path("purelib"))
-    names = ("difftest.target", "difftest.Arm", "executorch", "pebble", "numpy")
+    names = ("difftest.targets.target", "difftest.Arm", "executorch", "pebble", "numpy")
     found = there(f"[bool(__import__('importlib.util').util.find_spec(name)) for name in {names}]")
     assert found.value == [True, True, True, False, False]
     assert there("__import__('os').get_exec_path()[0]").value == str(python.parent)
 
 
 def test_a_crash_or_a_timeout_is_a_result_and_closing_ends_a_job(there):
-    crash = there("__import__('difftest.stage').stage.enter('vela') or __import__('os').abort()")
+    crash = there("__import__('difftest.support.stage').stage.enter('vela') or __import__('os').abort()")
     assert (crash.symptom, crash.stage, crash.repeatable) == ("crash", "vela", True)
     assert there("__import__('time').sleep(600)", 0.5).symptom == "timeout"
     assert there("1 + 2").value == 3
@@ -126,7 +126,7 @@ def test_the_record_and_the_cache_follow_the_other_environment(python, tmp_path,
 
 
 def test_a_model_that_is_built_again_must_be_the_same_model():
-    from difftest.legs.stock_elsewhere import compile_there
+    from difftest.harness.legs.stock_elsewhere import compile_there
 
     module, (example,) = PAIR.torch_model()
     batch = Batch([example.numpy()[None]], [1.1 * module(example).detach().numpy()[None]])

@@ -1,9 +1,10 @@
 import pytest
 
-from difftest import gaps, verdict
 from difftest.errors import InputError
-from difftest.legs.result import failed
+from difftest.harness import verdict
+from difftest.harness.legs.result import failed
 from difftest.models import CORPUS
+from difftest.records import gaps
 
 
 @pytest.mark.parametrize(

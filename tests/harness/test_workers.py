@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from difftest.errors import InputError
-from difftest.workers import Job, health, local
+from difftest.harness.workers import Job, health, local
 
 IN_VELA = "import os, time; from difftest import stage; stage.enter('vela'); "
 

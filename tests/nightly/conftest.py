@@ -9,7 +9,7 @@ import pytest
 from difftest.cli import main
 from difftest.harness.runner import Runner
 from difftest.nightly import files
-from difftest.record_files import read_records
+from difftest.records.files import read_records
 
 
 @pytest.fixture
@@ -40,7 +40,7 @@ class Replay:
     jobs = 1
 
     def __init__(self):
-        [self.record] = read_records(Path(__file__).parents[1] / "formats/v1/records.jsonl")
+        [self.record] = read_records(Path(__file__).parents[1] / "released/v1/records.jsonl")
         self.edits, self.verdicts, self.ran, self.stop_after = {}, {}, [], None
 
     def each(self, pairs, settings):

@@ -11,12 +11,12 @@ from difftest.fuzz import campaign
 from difftest.harness.selection import select
 from difftest.models import CORPUS
 from difftest.nightly import night
-from difftest.record_files import read_records
+from difftest.records.files import read_records
 
 pytestmark = pytest.mark.usefixtures("replay")
 NIGHTLY = "nightly --fuzz-minutes 0"
 CONVS = [pair.name for pair in select(["conv_*"])]
-FINDING = json.loads((Path(__file__).parents[1] / "formats/v1/finding.json").read_text())
+FINDING = json.loads((Path(__file__).parents[1] / "released/v1/finding.json").read_text())
 
 
 def shown(page="out/index.html"):

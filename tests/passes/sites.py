@@ -4,9 +4,9 @@ import numpy as np
 from hypothesis import assume
 from hypothesis import strategies as st
 
-from difftest.graph import build
-from difftest.graph.build import binary, unary
-from difftest.graph.ir import Node
+from difftest.ir import build
+from difftest.ir.build import binary, unary
+from difftest.ir.graph import Node
 
 SITES = {}
 

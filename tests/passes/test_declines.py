@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from difftest.graph import build
-from difftest.graph.ir import Graph, Node, ancestors
+from difftest.ir import build
+from difftest.ir.graph import Graph, Node, ancestors
 from difftest.passes import PASSES
 from difftest.passes.base import Decline
 

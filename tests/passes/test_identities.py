@@ -5,14 +5,14 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from difftest.graph.ir import Graph, Node, ancestors
-from difftest.graph.to_torch import run
+from difftest.ir.evaluate import run
+from difftest.ir.graph import Graph, Node, ancestors
+from difftest.numerics.samples import transposed
 from difftest.passes import PASSES
 from difftest.passes.base import Decline, applied
-from difftest.quantise.primitives import is_primitive
 from difftest.quantise.widths import match_widths
-from difftest.samples import transposed
-from difftest.tune.settle import settle
+from difftest.search.settle import settle
+from difftest.targets.legality import is_primitive
 
 from .sites import SITES
 

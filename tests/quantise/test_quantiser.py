@@ -2,15 +2,15 @@ import numpy as np
 import pytest
 import torch
 
-from difftest.graph import build
-from difftest.graph.ir import Graph, Node
-from difftest.graph.to_torch import run
-from difftest.quantise import emit
+from difftest.backends.executorch import emit
+from difftest.ir import build
+from difftest.ir.evaluate import run
+from difftest.ir.graph import Graph, Node
+from difftest.numerics.score import score
 from difftest.quantise.calibrate import Calibration
 from difftest.quantise.ranges import EXTREMES, Encoding, Policy, Tail, fit
 from difftest.quantise.simulate import simulate
 from difftest.quantise.widths import bits_of, match_widths, wide
-from difftest.score import score
 
 X = Node("input", (), (1, 8, 8, 4))
 

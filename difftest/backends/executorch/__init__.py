@@ -1,0 +1,1 @@
+"""A quantised graph or a PyTorch model in, a .pte out."""

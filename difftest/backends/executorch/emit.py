@@ -1,0 +1,209 @@
+"""A quantised graph as the exported program that ExecuTorch's Arm backend expects.
+
+Arithmetic sits between dequantise and quantise operators, as `convert_pt2e` leaves it. Data moves as integers.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+import torch.ao.quantization.fx._decomposed
+from torch.export import ExportedProgram
+
+from difftest.backends.executorch import patches
+from difftest.backends.executorch.table_op import TABLE
+from difftest.backends.executorch.to_fx import Writer, as_program
+from difftest.ir.evaluate import apply
+from difftest.ir.graph import Node, Shape
+from difftest.ir.windows import even_padding, extent, pool_padding
+from difftest.quantise.calibrate import Quantised
+from difftest.quantise.ranges import Encoding
+from difftest.records.schema import Io, Tensor
+from difftest.targets.legality import TABLES, is_primitive, works_on_codes
+
+aten, quantised_ops = torch.ops.aten, torch.ops.quantized_decomposed
+# The mark with which the Arm quantiser tells the partitioner that an operator was quantised.
+_FOR_NPU = {"_arm_annotation_info": {"quantized": True}}
+_TO_NCHW, _TO_NHWC = [0, 3, 1, 2], [0, 2, 3, 1]
+
+
+def describe_io(model: Quantised) -> Io:
+    def tensor(node: Node, permutation: Shape) -> Tensor:
+        encoding = model.encodings.get(node)
+        return {
+            "shape": list(node.shape),
+            "dtype": _stored_dtype(model, node),
+            "permutation": list(permutation),
+            "scale": None if encoding is None else encoding.scale,
+            "zero_point": None if encoding is None else encoding.zero_point,
+        }
+
+    graph = model.graph
+    return {
+        "inputs": list(map(tensor, graph.inputs, graph.input_permutations)),
+        "outputs": list(map(tensor, graph.outputs, graph.output_permutations)),
+    }
+
+
+def _stored_dtype(model: Quantised, node: Node) -> str:
+    if node in model.encodings:
+        return f"int{model.encodings[node].bits}"
+    return "int32" if _is_npu_index(node) else node.dtype
+
+
+def _is_npu_index(node: Node) -> bool:
+    return _is_npu_index(node.inputs[0]) if node.op == "reshape" else node.op == "argmax" and is_primitive(node)
+
+
+def export(model: Quantised) -> ExportedProgram:
+    examples = tuple(
+        torch.zeros(node.shape, dtype=getattr(torch, _stored_dtype(model, node))) for node in model.graph.inputs
+    )
+    with patches.faster():
+        return as_program(_Emitter(model).module(), examples)
+
+
+class _Emitter:
+    def __init__(self, model: Quantised) -> None:
+        self.model = model
+        self.writer = Writer()
+        self.values = {node: self.writer.input(index) for index, node in enumerate(model.graph.inputs)}
+
+    def module(self) -> torch.fx.GraphModule:
+        graph = self.model.graph
+        for node in graph.nodes[len(graph.inputs) :]:
+            on_npu = is_primitive(node) or _is_npu_index(node)
+            with self.writer.origin(node.origin, **(_FOR_NPU if on_npu else {})):
+                self.values[node] = self._on_npu(node) if on_npu else self._on_cpu(node)
+        return self.writer.finish([self.values[node] for node in graph.outputs])
+
+    def _real(self, node: Node, value: Any) -> Any:
+        if node not in self.model.encodings:
+            return value.long() if _is_npu_index(node) else value
+        return quantised_ops.dequantize_per_tensor.default(value, *_arguments(self.model.encodings[node]))
+
+    def _stored(self, node: Node, value: Any) -> Any:
+        if node not in self.model.encodings:
+            return value
+        return quantised_ops.quantize_per_tensor.default(value, *_arguments(self.model.encodings[node]))
+
+    def _reals(self, node: Node) -> list[Any]:
+        values = [self.values[operand] for operand in node.inputs]
+        if len(values) == 2 and values[0] is values[1]:
+            # ExecuTorch would give both sides one rescale, which Vela does not fuse. The clone is removed later.
+            values[1] = aten.clone.default(values[1])
+        return list(map(self._real, node.inputs, values))
+
+    def _on_cpu(self, node: Node) -> Any:
+        if works_on_codes(node):
+            return apply(node, [self.values[operand] for operand in node.inputs])
+        return self._between_conversions(node)
+
+    def _between_conversions(self, node: Node) -> Any:
+        return self._stored(node, apply(node, self._reals(node), self.writer.constant))
+
+    def _on_npu(self, node: Node) -> Any:
+        encoding = self.model.encodings.get(node)
+        if node.op == "const":
+            return self.writer.constant(node["value"] if encoding is None else encoding.encode(node["value"]))
+        x = self.values[node.inputs[0]]
+        if node.op == "reshape":
+            return aten.view_copy.default(x, list(node.shape))
+        if node.op == "argmax":
+            index = aten.argmax.default(x, 2)
+            return aten.view_copy.default(aten._to_copy.default(index, dtype=torch.int32), list(node.shape))
+        assert encoding is not None
+        match node.op:
+            case "permute":
+                return aten.permute_copy.default(x, list(node["order"]))
+            case "slice":
+                return _window(x, node.inputs[0].shape, node["starts"], node.shape)
+            case "concat":
+                return aten.cat.default([self.values[operand] for operand in node.inputs], node["axis"])
+            case "pad":
+                return self._pad(node, x, node["pads"], node["value"])
+            case "flip" | "tile":
+                return (
+                    aten.flip.default(x, list(node["axes"]))
+                    if node.op == "flip"
+                    else aten.repeat.default(x, list(node["repeats"]))
+                )
+            case "clamp":
+                bounds = tuple(int(encoding.encode(node[end])) for end in ("low", "high"))
+                saturated = bounds == encoding.codes and node.inputs[0].op not in ("input", "reshape")
+                return x if saturated else aten.clamp.default(x, *bounds)
+            case "conv":
+                return self._conv(node, x)
+            case "max_pool" | "avg_pool" | "resize":
+                read = x if node.op == "resize" else _read_part(node, x, node.inputs[0].shape, node["padding"][::2])
+                return self._channels_first(node, read, lambda real: _windowed(node, real))
+            case _ if node.op in TABLES and encoding.bits == 8:
+                source = self.model.encodings[node.inputs[0]]
+                points = torch.arange(-128 - source.zero_point, 128 - source.zero_point) * source.scale
+                return TABLE(x, self.writer.constant(encoding.encode(apply(node, [points]).nan_to_num().numpy())))
+            case "matmul":
+                return self._stored(node, aten.bmm.default(*self._reals(node)))
+            case "add" | "sub" | "mul":
+                return self._stored(node, getattr(aten, node.op).Tensor(*self._reals(node)))
+            case "abs" | "maximum" | "minimum" | "exp" | "log" | "rsqrt" | "reciprocal":
+                return self._stored(node, getattr(aten, node.op).default(*self._reals(node)))
+        return self._between_conversions(node)
+
+    def _pad(self, like: Node, x: Any, pads: Any, value: float) -> Any:
+        encoding = self.model.encodings[like]
+        finite = (int(encoding.encode(value)) - encoding.zero_point) * encoding.scale
+        amounts = [side for pair in reversed(pads) for side in pair]
+        return self._stored(like, aten.constant_pad_nd.default(self._real(like, x), amounts, finite))
+
+    def _channels_first(self, node: Node, x: Any, compute: Callable[[Any], Any]) -> Any:
+        real = self._real(node.inputs[0], aten.permute_copy.default(x, _TO_NCHW))
+        return aten.permute_copy.default(self._stored(node, compute(real)), _TO_NHWC)
+
+    def _conv(self, node: Node, x: Any) -> Any:
+        stored, source, constant = self.model.filters[node], self.model.encodings[node.inputs[0]], self.writer.constant
+        margins, size = list(node["padding"][::2]), node.inputs[0].shape
+        x = _read_part(node, x, size, margins)
+        if any(even_padding(node)[1]):
+            ends = np.maximum(np.subtract(extent(node, margins), size[1:3]), 0).tolist()
+            x = self._pad(node.inputs[0], x, [(0, 0), *zip(margins, ends, strict=True), (0, 0)], 0.0)
+            margins = [0, 0]
+
+        def dequantised(codes: np.ndarray, scale: np.ndarray, peak: int) -> Any:
+            operands = constant(codes), constant(scale), constant(np.zeros(len(scale), np.int64))
+            return quantised_ops.dequantize_per_channel.default(
+                *operands, 0, -peak, peak, getattr(torch, codes.dtype.name)
+            )
+
+        weight = dequantised(np.moveaxis(stored.weight, 3, 1), stored.scale, 127)
+        bias = dequantised(stored.bias, stored.scale * np.float32(source.scale), 2**31 - 1)
+        geometry = list(node["stride"]), margins, list(node["dilation"]), False, [0, 0], node["groups"]
+        return self._channels_first(node, x, lambda real: aten.convolution.default(real, weight, bias, *geometry))
+
+
+def _arguments(encoding: Encoding) -> tuple[Any, ...]:
+    return encoding.scale, encoding.zero_point, *encoding.codes, getattr(torch, f"int{encoding.bits}")
+
+
+def _window(x: Any, shape: Sequence[int], starts: Sequence[int], sizes: Sequence[int]) -> Any:
+    for axis, (start, size) in enumerate(zip(starts, sizes, strict=True)):
+        x = aten.slice_copy.Tensor(x, axis, start, start + size) if size < shape[axis] else x
+    return x
+
+
+def _read_part(node: Node, x: Any, shape: Sequence[int], margins: Sequence[int]) -> Any:
+    """ExecuTorch would cut off what no window reads too, but channels first, between two transposes."""
+    return _window(x, shape, [0] * 4, np.minimum(shape, [shape[0], *extent(node, margins), shape[3]]).tolist())
+
+
+def _windowed(node: Node, x: Any) -> Any:
+    if node.op == "resize":
+        return aten.upsample_nearest2d.vec(x, list(node.shape[1:3]), None)
+    form = pool_padding(node)
+    assert form is not None
+    margins, ceil = form
+    if node.op == "max_pool":
+        return aten.max_pool2d_with_indices.default(
+            x, list(node["kernel"]), list(node["stride"]), margins, [1, 1], ceil
+        )[0]
+    return aten.avg_pool2d.default(x, list(node["kernel"]), list(node["stride"]), margins, ceil, False)

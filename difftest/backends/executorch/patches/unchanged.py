@@ -1,0 +1,119 @@
+"""Lowering for a graph whose layout and operators were chosen by measurement, and so must reach Vela as they are."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from unittest.mock import patch
+
+from executorch.backends.arm import _passes as arm_passes
+from executorch.backends.arm.operator_support import convolution_support, pool_2d_support
+from executorch.backends.arm.tosa.partitioner import TOSAPartitioner
+from executorch.exir.dialects._ops import ops as edge_ops
+from executorch.exir.pass_base import PassResult
+from torch import fx
+
+from difftest.backends.executorch.table_op import TABLE
+
+# Each of these moves or merges operators across a 32-bit rescale, which Vela can then no longer fuse.
+_SKIPPED = (
+    arm_passes.PropagateViewCopyPermuteUpPass,
+    arm_passes.FuseDuplicateUsersPass,
+    arm_passes.FuseConsecutiveRescalesPass,
+    arm_passes.FuseIdenticalInputTransformsPass,
+    arm_passes.MoveDataMovementOpsToSmallerDtypePass,
+    arm_passes.DecomposeLargeStrideMaxPool2dForU55Pass,
+    # These respell a transpose, and Vela may take twice as long over the new spelling.
+    arm_passes.CanonicalizeViewCopyPermutePass,
+    arm_passes.RewriteHighRankSingletonPermutePass,
+)
+# Their limits on strides, kernels and batches are tighter than Vela's, which `targets.legality` keeps to.
+_TRUSTED = (
+    convolution_support.ConvolutionSupported,
+    pool_2d_support.AvgPool2dSupported,
+    pool_2d_support.MaxPool2dSupported,
+)
+_PERMUTE = edge_ops.edge.aten.permute_copy.default
+_KERNEL_AXES = {
+    edge_ops.backend.tosa.CONV2D.default: slice(1, 3),
+    edge_ops.backend.tosa.DEPTHWISE_CONV2D.default: slice(0, 2),
+}
+_SUMS = (edge_ops.edge.aten.add.Tensor, edge_ops.edge.aten.sub.Tensor)
+_widen_operands = arm_passes.InsertRescaleInt32Pass._get_inputs_rescaled_qparams
+_list_supported = TOSAPartitioner._create_operator_support
+_call_operator = arm_passes.ArmPass.call_operator
+
+
+def _tidy(_: Any, module: fx.GraphModule) -> PassResult:
+    _cancel_permutes(module)
+    _fold_pads(module)
+    for table in module.graph.find_nodes(op="call_function", target=edge_ops.edge.difftest.table.default):
+        with module.graph.inserting_before(table):
+            lowered = module.graph.call_function(edge_ops.backend.tosa.TABLE.default, table.args)
+        table.replace_all_uses_with(lowered, propagate_meta=True)
+        module.graph.erase_node(table)
+    return PassResult(module, True)
+
+
+def _fold_pads(module: fx.GraphModule) -> None:
+    """PyTorch's convolution pads evenly, and Vela takes a TOSA pad into one only where the zero point is 0."""
+    for pad in module.graph.find_nodes(op="call_function", target=edge_ops.edge.aten.constant_pad_nd.default):
+        conv, (x, amounts, value) = next(iter(pad.users)), pad.args
+        if len(pad.users) > 1 or conv.target not in _KERNEL_AXES or value or any([*amounts[:2], *amounts[6:]]):
+            continue
+        _, weight, _, stride, padding, dilation = conv.args
+        taps = weight.meta["val"].shape[_KERNEL_AXES[conv.target]]
+        sides = [*amounts[4:6], *amounts[2:4]]
+        fits = all(side <= (taps[index // 2] - 1) * dilation[index // 2] for index, side in enumerate(sides))
+        if fits and not any(padding) and max(stride) <= 3:
+            conv.update_arg(0, x)
+            conv.update_arg(4, sides)
+            module.graph.erase_node(pad)
+
+
+def _cancel_permutes(module: fx.GraphModule) -> None:
+    """Remove the permutes that the emitter and ExecuTorch both put around each channels-first operator."""
+    for node in module.graph.find_nodes(op="call_function", target=_PERMUTE):
+        inner = node.args[0]
+        if inner.target == _PERMUTE and [inner.args[1][axis] for axis in node.args[1]] == sorted(node.args[1]):
+            node.replace_all_uses_with(inner.args[0])
+            module.graph.erase_node(node)
+    module.graph.eliminate_dead_code()
+
+
+def _keep_width(self: Any, op: Any, args: Any, kwargs: Any, meta: Any, updated: bool = False) -> Any:
+    """Retracing gives a convolution the type of its input, which is wrong where it changes the width."""
+    if op == edge_ops.edge.aten.convolution.default and meta.data.get("output_qparams"):
+        return self._call_quantized_op_without_fake_kernel(op, args, kwargs, meta)
+    return _call_operator(self, op, args, kwargs, meta, updated)
+
+
+def _fusable_sum(self: Any, target: Any, operands: dict[int, Any]) -> dict[int, Any]:
+    """Vela fuses a sum of tensors with equal scales only if their multiplier fits 16 bits, and ExecuTorch's has 20."""
+    scales = {operand.get_scale_per_tensor() for operand in operands.values()}
+    if target in _SUMS and len(scales) == 1:
+        return dict.fromkeys(operands, self._int32_qargs(scales.pop() / 2**11))
+    return _widen_operands(self, target, operands)
+
+
+def _with_tables(partitioner: Any, *arguments: Any) -> Any:
+    partitioner.register_custom_partition_op(TABLE)
+    return _list_supported(partitioner, *arguments)
+
+
+@contextmanager
+def unchanged() -> Iterator[None]:
+    with ExitStack() as stack:
+        for skipped in _SKIPPED:
+            stack.enter_context(patch.object(skipped, "__call__", lambda _, module: PassResult(module, False)))
+        for check in _TRUSTED:
+            stack.enter_context(patch.object(check, "is_node_tosa_supported", lambda *_: True))
+        stack.enter_context(patch.object(arm_passes.PropagateViewCopyPermuteDownPass, "__call__", _tidy))
+        # These reroute a 16-bit convolution's readers through 32 bits, and fail where its result is int8.
+        for step in ("_insert_a16w8_output_branches", "_separate_u55_a16w8_output_rescales"):
+            stack.enter_context(patch.object(arm_passes.RewriteConvPass, step, lambda *_: None))
+        stack.enter_context(
+            patch.object(arm_passes.InsertRescaleInt32Pass, "_get_inputs_rescaled_qparams", _fusable_sum)
+        )
+        stack.enter_context(patch.object(TOSAPartitioner, "_create_operator_support", _with_tables))
+        stack.enter_context(patch.object(arm_passes.ArmPass, "call_operator", _keep_width))
+        yield

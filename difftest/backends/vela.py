@@ -1,0 +1,152 @@
+"""Vela, run in this process, and its figures. Both flows end here.
+
+Vela's native code can kill the process on a damaged model, so call this from a worker.
+"""
+
+import csv
+import re
+import sys
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from ethosu.vela import vela
+from ethosu.vela.tflite.Model import Model
+from tosa.TosaGraph import TosaGraph
+
+from difftest.support.quiet import output_to
+from difftest.targets.target import Target
+
+Kind = Literal["tosa", "tflite"]
+
+_STEM = "out"  # As ExecuTorch names it.
+_OUTPUT_FORMAT = {"tosa": "raw", "tflite": "tflite"}
+_OUTPUT_FILE = {"tosa": f"{_STEM}_vela.npz", "tflite": f"{_STEM}_vela.tflite"}
+_IDENTIFIER = {"tosa": b"TOSA", "tflite": b"TFL3"}
+
+
+class VelaError(RuntimeError):
+    """Vela refused a model. The message is Vela's own; `log` is all that it printed."""
+
+    def __init__(self, message: str, log: str = "") -> None:
+        super().__init__(message)
+        self.log = log
+
+
+@dataclass(frozen=True)
+class VelaLayer:
+    """One NPU operation. `name` is the output tensor of the operator, in the input model, that it was made for."""
+
+    name: str
+    op: str
+    cycles: int
+    macs: int
+
+
+@dataclass(frozen=True)
+class VelaResult:
+    """`output` is the compiled .tflite or, for TOSA, the .npz that ExecuTorch packs into a delegate.
+
+    `flash_bytes` is the use of the memory that holds the constants, which is DRAM on some systems.
+    """
+
+    output: bytes
+    cycles: int
+    sram_bytes: int
+    flash_bytes: int
+    macs: int
+    layers: list[VelaLayer]
+    log: str
+
+
+def compile_model(
+    model: bytes, kind: Kind, target: Target, extra_flags: Sequence[str] = (), layers: bool = True
+) -> VelaResult:
+    """Compile `model`. Without `layers` it is quicker, and the program is the same."""
+    if model[4:8] != _IDENTIFIER[kind]:
+        raise VelaError(f"the model is not a .{kind} file")
+    with tempfile.TemporaryDirectory(prefix="difftest-vela-") as name:
+        folder = Path(name)
+        source = folder / f"{_STEM}.{kind}"
+        source.write_bytes(model)
+        log = _run(
+            [
+                *target.vela_flags(target.write_config(folder)),
+                *extra_flags,
+                *(["--enable-debug-db"] if layers else []),
+                f"--output-format={_OUTPUT_FORMAT[kind]}",
+                f"--output-dir={folder}",
+                str(source),
+            ],
+            folder / "vela.log",
+        )
+        return summarise(folder, model, kind, log)
+
+
+def summarise(folder: Path, model: bytes, kind: Kind, log: str = "") -> VelaResult:
+    """Read what Vela wrote into `folder` for `out.tosa` or `out.tflite`. Layers need `--enable-debug-db`."""
+    [summary_file] = folder.glob(f"{_STEM}_summary_*.csv")
+    [summary] = csv.DictReader(summary_file.read_text(encoding="utf-8").splitlines())
+
+    def used(memory: str) -> int:
+        return round(float(summary[f"{memory}_memory_used"]) * 1024)
+
+    database = folder / f"{_STEM}_debug.xml"
+    return VelaResult(
+        output=(folder / _OUTPUT_FILE[kind]).read_bytes(),
+        cycles=int(float(summary["cycles_total"])),
+        sram_bytes=used("sram"),
+        flash_bytes=used(re.sub(r"\W", "_", summary["weights_storage_area"].lower())),
+        macs=int(float(summary["nn_macs"])),
+        layers=_layers(database.read_text(encoding="utf-8"), _output_names(model, kind)) if database.exists() else [],
+        log=log,
+    )
+
+
+def _run(arguments: list[str], log_file: Path) -> str:
+    """Run Vela's command line and return what it printed."""
+    recursion_limit = sys.getrecursionlimit()
+    failure: BaseException | None = None
+    try:
+        with output_to(log_file):
+            status = vela.main(arguments)
+    except (Exception, SystemExit) as error:
+        status, failure = 1, error
+    finally:
+        sys.setrecursionlimit(recursion_limit)
+    log = log_file.read_text(encoding="utf-8", errors="replace")
+    if status:
+        raised = str(getattr(failure, "data", failure)).strip() if isinstance(failure, Exception) else ""
+        raise VelaError(raised or log.strip().rpartition("\n")[2] or repr(failure), log) from failure
+    return log
+
+
+def _layers(database: str, output_names: list[str]) -> list[VelaLayer]:
+    # A row's own name is the last tensor of a fused group, or one that Vela made up. Its source row has `ext_key`,
+    # the position of the operator in the input model.
+    position = {row["id"]: int(row["ext_key"]) for row in _table(database, "source")}
+    layers = []
+    for row in _table(database, "perf"):
+        if cycles := int(row["op_cycles"]):
+            index = position.get(row["source_id"], -1)
+            name = output_names[index] if 0 <= index < len(output_names) else row["name"]
+            layers.append(VelaLayer(name, row["operator"], cycles, int(row["mac_count"])))
+    return layers
+
+
+def _table(database: str, name: str) -> list[dict[str, str]]:
+    body = database.partition(f'<table name="{name}">\n<![CDATA[\n')[2].partition("]]>\n</table>")[0]
+    return list(csv.DictReader(body.splitlines()))
+
+
+def _output_names(model: bytes, kind: Kind) -> list[str]:
+    """The first output of each operator, in the file's order."""
+    if kind == "tosa":
+        block = TosaGraph.GetRootAs(model).Regions(0).Blocks(0)
+        operators = map(block.Operators, range(block.OperatorsLength()))
+        return [op.Outputs(0).decode() if op.OutputsLength() else "" for op in operators]
+    graph = Model.GetRootAs(model).Subgraphs(0)
+    operators = map(graph.Operators, range(graph.OperatorsLength()))
+    return [(graph.Tensors(op.Outputs(0)).Name() or b"").decode() if op.OutputsLength() else "" for op in operators]

@@ -1,1 +1,0 @@
-"""Compilers: a model goes in, a compiled program comes out."""

@@ -1,0 +1,1 @@
+"""Users' models and samples in, a graph out. `sources` and the sample readers need no PyTorch."""

@@ -1,0 +1,1 @@
+"""Lifting an exported PyTorch program to a graph."""

@@ -1,0 +1,247 @@
+"""Plain forms of ATen's elementwise operators, reductions and data movement."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+
+from difftest.frontends.aten.call import Call, Handler, NoPlainForm, as_node, real, registrar
+from difftest.ir import build
+from difftest.ir.graph import Node
+
+HANDLERS: dict[str, Handler] = {}
+handles = registrar(HANDLERS)
+
+
+@handles(
+    "sigmoid tanh silu mish hardswish hardsigmoid abs neg sign exp log sqrt rsqrt reciprocal erf sin cos floor ceil"
+)
+def _function(call: Call) -> Node:
+    return build.unary(call.name, call.x)
+
+
+@handles("relu relu6")
+def _relu(call: Call) -> Node:
+    return build.clamp(call.x, 0, 6 if call.name == "relu6" else math.inf)
+
+
+@handles("clamp clip clamp_min clamp_max hardtanh")
+def _clamp(call: Call) -> Node:
+    low, high = (call["min_val"], call["max_val"]) if call.name == "hardtanh" else (call["min"], call["max"])
+    if not any(isinstance(bound, Node | torch.Tensor) for bound in (low, high)):
+        return build.clamp(call.x, -math.inf if low is None else low, math.inf if high is None else high)
+    x = call.x if low is None else build.binary("maximum", call.x, real(low))
+    return x if high is None else build.binary("minimum", x, real(high))
+
+
+@handles("leaky_relu")
+def _leaky_relu(call: Call) -> Node:
+    return build.unary("leaky_relu", call.x, slope=float(call["negative_slope"]))
+
+
+@handles("elu")
+def _elu(call: Call) -> Node:
+    x = build.unary("elu", _scaled(call.x, call["input_scale"]), alpha=float(call["alpha"] * call["input_scale"]))
+    return _scaled(x, call["scale"] / call["input_scale"])
+
+
+@handles("gelu")
+def _gelu(call: Call) -> Node:
+    return build.unary("gelu", call.x, approximate=call["approximate"] == "tanh")
+
+
+@handles("softplus")
+def _softplus(call: Call) -> Node:
+    if call["threshold"] < 20:
+        raise NoPlainForm
+    return _scaled(build.unary("softplus", _scaled(call.x, call["beta"])), 1 / call["beta"])
+
+
+@handles("pow square")
+def _power(call: Call) -> Node:
+    exponent = 2 if call.name == "square" else call["exponent"]
+    if not isinstance(exponent, int | float):
+        raise NoPlainForm
+    x = call.x
+    return build.binary("mul", x, x) if exponent == 2 else build.unary("pow", x, exponent=float(exponent))
+
+
+def _scaled(x: Node, factor: float | None) -> Node:
+    if factor is None or factor == 1:
+        return x
+    return build.const(x["value"] * factor) if x.op == "const" else build.binary("mul", x, factor)
+
+
+@handles("add sub mul div maximum minimum gt ge lt le eq ne")
+def _binary(call: Call) -> Node:
+    if call["rounding_mode"]:
+        raise NoPlainForm
+    a, b = call.data, _scaled(as_node(call["other"]), call["alpha"])
+    if call.name not in ("add", "sub", "mul", "div") or call.example.dtype != torch.float32:
+        return build.binary(call.name, real(a), real(b))
+    return build.binary(call.name, _as_float(a), _as_float(b))
+
+
+def _as_float(x: Node) -> Node:
+    return real(x) if x.op == "const" or x.dtype == "float32" else Node("cast", (x,), x.shape)
+
+
+@handles("rsub")
+def _reversed_sub(call: Call) -> Node:
+    return build.binary("sub", real(call["other"]), _scaled(call.x, call["alpha"]))
+
+
+@handles("where")
+def _where(call: Call) -> Node:
+    if call["self"] is None:
+        raise NoPlainForm
+    return build.where(call.data, real(call["self"]), real(call["other"]))
+
+
+@handles("masked_fill")
+def _masked_fill(call: Call) -> Node:
+    return build.where(as_node(call["mask"]), real(call["value"]), call.x)
+
+
+def _reduced(call: Call, op: str) -> Node:
+    x, dim = call.x, call["dim"]
+    if op.startswith("arg") and dim is None:
+        x, dim = build.reshape(x, [-1]), 0
+    axes = [dim] if isinstance(dim, int) else dim or range(x.rank)
+    return build.reshape(build.reduce(op, x, axes if x.rank else []), call.shape)
+
+
+@handles("mean sum amax amin argmax argmin")
+def _reduction(call: Call) -> Node:
+    return _reduced(call, call.name)
+
+
+@handles("max min")
+def _extreme(call: Call) -> Any:
+    if call["other"] is not None:
+        return build.binary(f"{call.name}imum", call.x, real(call["other"]))
+    values = _reduced(call, f"a{call.name}")
+    return values if call["dim"] is None else (values, _reduced(call, f"arg{call.name}"))
+
+
+@handles("var std")
+def _variance(call: Call) -> Node:
+    x = call.x
+    axes = call["dim"] or range(x.rank)
+    centred = build.binary("sub", x, build.reduce("mean", x, axes))
+    biased = build.reduce("mean", build.binary("mul", centred, centred), axes)
+    correction = next(value for value in (call["correction"], call["unbiased"], 1) if value is not None)
+    count = x.size // biased.size
+    if count <= correction:
+        raise NoPlainForm
+    variance = build.reshape(_scaled(biased, count / (count - correction)), call.shape)
+    return build.unary("sqrt", variance) if call.name == "std" else variance
+
+
+@handles("view reshape unsafe_view flatten unflatten squeeze unsqueeze view_as reshape_as view_copy")
+def _reshape(call: Call) -> Node:
+    return build.reshape(call.data, call.shape)
+
+
+@handles("contiguous clone alias detach lift_fresh_copy dropout feature_dropout alpha_dropout feature_alpha_dropout")
+def _identity(call: Call) -> Node:
+    if call["train"] and call["p"]:
+        raise NoPlainForm
+    return call.data
+
+
+@handles("to to_copy type_as")
+def _cast(call: Call) -> Node:
+    x, dtype = call.data, str(call.example.dtype).removeprefix("torch.")
+    return x if x.dtype == dtype else Node("cast", (x,), x.shape, {}, dtype)
+
+
+@handles("zeros_like ones_like full_like new_zeros new_ones new_full")
+def _filled(call: Call) -> torch.Tensor:
+    value = call["fill_value"] if "full" in call.name else int("ones" in call.name)
+    return torch.full(call.shape, value, dtype=call.example.dtype)
+
+
+@handles("permute")
+def _permute(call: Call) -> Node:
+    return build.permute(call.data, [axis % call.data.rank for axis in call["dims"]])
+
+
+@handles("transpose")
+def _transpose(call: Call) -> Node:
+    order = list(range(call.data.rank))
+    order[call["dim0"]], order[call["dim1"]] = order[call["dim1"]], order[call["dim0"]]
+    return build.permute(call.data, order)
+
+
+@handles("slice")
+def _slice(call: Call) -> Node:
+    x, axis = call.data, call["dim"]
+    picked = range(x.shape[axis])[call["start"] : call["end"] : call["step"]]
+    if not picked:
+        raise NoPlainForm
+    return build.narrow(x, axis, picked.start, len(picked), picked.step)
+
+
+@handles("select")
+def _select(call: Call) -> Node:
+    x, axis = call.data, call["dim"]
+    return build.reshape(build.narrow(x, axis, call["index"] % x.shape[axis], 1), call.shape)
+
+
+@handles("split split_with_sizes chunk unbind unsafe_split unsafe_chunk")
+def _split(call: Call) -> list[Node]:
+    x, axis = call.data, call["dim"]
+    sizes = [1 if call.name == "unbind" else part.shape[axis] for part in call.example]
+    starts = np.cumsum([0, *sizes[:-1]])
+    return [
+        build.reshape(build.narrow(x, axis, start, size), part.shape)
+        for start, size, part in zip(starts, sizes, call.example, strict=True)
+    ]
+
+
+@handles("cat concat concatenate stack")
+def _concat(call: Call) -> Node:
+    axis = call["dim"] % len(call.shape)
+    parts = [part for part in map(as_node, call["tensors"]) if part.size]
+    if len({part.dtype for part in parts}) != 1:
+        raise NoPlainForm
+    if call.name == "stack":
+        parts = [build.reshape(part, (*part.shape[:axis], 1, *part.shape[axis:])) for part in parts]
+    return build.concat(parts, axis)
+
+
+@handles("pad constant_pad_nd")
+def _pad(call: Call) -> Node:
+    x, amounts, mode = call.x, call["pad"], call["mode"] or "constant"
+    pairs = list(zip(amounts[::2], amounts[1::2], strict=True))
+    pads = [(0, 0)] * (x.rank - len(pairs)) + pairs[::-1]
+    if mode != "circular":
+        return build.pad(x, pads, mode, call["value"] or 0.0)
+    if min(amounts) < 0:
+        raise NoPlainForm
+    for axis, (before, after) in enumerate(pads):
+        spans = [(x.shape[axis] - before, before), (0, x.shape[axis]), (0, after)]
+        x = build.concat([build.narrow(x, axis, start, size) for start, size in spans if size], axis)
+    return x
+
+
+@handles("flip")
+def _flip(call: Call) -> Node:
+    return build.flip(call.data, call["dims"])
+
+
+@handles("expand expand_as broadcast_to repeat tile")
+def _tile(call: Call) -> Node:
+    x = build.reshape(call.data, (1,) * (len(call.shape) - call.data.rank) + call.data.shape)
+    return build.tile(x, [after // before for after, before in zip(call.shape, x.shape, strict=True)])
+
+
+@handles("embedding index_select")
+def _gather(call: Call) -> Node:
+    embedding = call.name == "embedding"
+    indices = as_node(call["indices" if embedding else "index"])
+    if not embedding:
+        indices = build.reshape(indices, [-1])
+    return Node("gather", (call.x, indices), call.shape, {"axis": 0 if embedding else call["dim"] % call.x.rank})

@@ -1,0 +1,144 @@
+"""Where a model comes from, and what loading it gives, as plain data."""
+
+import zipfile
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar, TypeAlias
+
+from difftest.errors import InputError
+from difftest.numerics.samples import Samples
+from difftest.records.schema import SampleCounts
+
+if TYPE_CHECKING:
+    from difftest.models import Pair
+
+MOST_FILE_BYTES = 1 << 30
+HOW_TO_EXPORT = 'save it with torch.export.save(torch.export.export(model.eval(), example_inputs), "model.pt2")'
+
+
+@dataclass(frozen=True)
+class Saved:
+    """A .pt2, as a path or as its bytes. `argument` is how the command line names a source, if it can."""
+
+    name: str
+    content: Path | bytes = field(repr=False)
+    argument: str | None = None
+    warnings: tuple[str, ...] = ()
+    is_generated: ClassVar[bool] = False
+
+
+@dataclass(frozen=True)
+class Factory:
+    name: str
+    file: Path
+    argument: str | None = None
+    is_generated: ClassVar[bool] = False
+
+
+@dataclass(frozen=True)
+class FactoryText:
+    """Generated Python source that defines `function`. If it cannot be loaded, that is its result."""
+
+    name: str
+    text: str
+    function: str = "factory"
+    argument: str | None = None
+    is_generated: ClassVar[bool] = True
+
+
+Source: TypeAlias = "Pair | Saved | Factory | FactoryText"
+
+
+@dataclass(frozen=True)
+class Data:
+    calibration: Path | None = None
+    labels: Path | None = None
+
+
+@dataclass(frozen=True)
+class Handle:
+    """A worker that no longer holds the program of this digest gets it back from `source`."""
+
+    digest: str
+    source: Source
+
+
+@dataclass(frozen=True)
+class Facts:
+    """`digest` covers the program and its samples."""
+
+    digest: str
+    operators: list[str]
+    samples: SampleCounts
+    top1: float | None
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Loaded:
+    handle: Handle
+    samples: Samples
+    facts: Facts
+
+
+def existing(name: Path | str, folder_too: bool = False) -> Path:
+    path = Path(name).expanduser()
+    try:
+        if path.is_dir():
+            if not folder_too:
+                raise InputError(f"{name} is a folder, not a file")
+        else:
+            path.open("rb").close()
+    except OSError as error:
+        raise InputError(f"cannot read {name}: {error.strerror}") from error
+    return path.absolute()
+
+
+def parse_models(arguments: Sequence[str]) -> list[Saved | Factory]:
+    sources = [parse_model(argument) for argument in arguments]
+    for name, count in Counter(source.name.casefold() for source in sources).items():
+        if count > 1:
+            alike = " and ".join(str(source.argument) for source in sources if source.name.casefold() == name)
+            raise InputError(f"{alike} have the same name, so they would share a folder; rename one")
+    return sources
+
+
+def parse_model(argument: str) -> Saved | Factory:
+    """A MODEL argument, with all the checks that need no PyTorch."""
+    file, colon, function = argument.rpartition(":")
+    if colon and file.lower().endswith(".py"):
+        if not function.isidentifier():
+            raise InputError(f"{argument}: after the colon comes the name of a function, as in {file}:factory")
+        return Factory(function, existing(file), argument)
+    path = existing(argument)
+    if path.suffix.lower() == ".py":
+        raise InputError(f"name the function that returns (module, example_inputs), as in {argument}:factory")
+    if not path.stem.strip("."):
+        raise InputError(f"{argument} has no name to give its folder; rename it")
+    _check_archive(path, argument)
+    return Saved(path.stem, path, argument)
+
+
+def _check_archive(path: Path, shown: str) -> None:
+    if path.stat().st_size > MOST_FILE_BYTES:
+        raise InputError(f"{shown} is over the limit of {MOST_FILE_BYTES >> 20} MiB, far more than an Ethos-U holds")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = archive.infolist()
+    except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError) as error:
+        with path.open("rb") as file:
+            start = file.read(8)
+        if start.startswith(b"PK"):
+            raise InputError(f"{shown} is truncated or damaged") from error
+        hints = {b"TFL3": "a .tflite goes after --tflite", b"ET12": "a .pte is run with `difftest simulate`"}
+        hint = hints.get(start[4:], HOW_TO_EXPORT)
+        raise InputError(f"{shown} is {'not an exported program' if start else 'empty'}; {hint}") from error
+    if sum(member.file_size for member in members) > MOST_FILE_BYTES:
+        raise InputError(f"{shown} unpacks to over the limit of {MOST_FILE_BYTES >> 20} MiB")
+    names = {member.filename.rpartition("/")[2] for member in members}
+    if not names & {"archive_format", "serialized_exported_program.json"}:
+        found = "a state dict or a pickled module" if "data.pkl" in names else "some other archive"
+        found = "TorchScript" if "constants.pkl" in names else found
+        raise InputError(f"{shown} is {found}, not an exported program; build the model, then {HOW_TO_EXPORT}")

@@ -1,0 +1,38 @@
+"""Measuring a .pte, for both ExecuTorch legs."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from difftest.backends.executorch.lowering import Lowered
+from difftest.execute.program import load
+from difftest.execute.pte import describe
+from difftest.execute.tosa import load_with_tosa
+from difftest.harness.legs.numerics import Stages, scored
+from difftest.harness.legs.result import LegResult, blank_leg
+from difftest.numerics.samples import Batch, Samples
+from difftest.targets.target import Target
+
+
+def measure(
+    lowered: Lowered, fake_quantised: Callable[[Batch], list[np.ndarray]], samples: Samples, target: Target
+) -> LegResult:
+    delegates = lowered.delegates
+    leg = blank_leg()
+    leg.update(
+        {
+            "partitions": len(delegates),
+            "cpu_ops": lowered.cpu_ops,
+            "cycles": sum(delegate.vela.cycles for delegate in delegates),
+            "macs": sum(delegate.vela.macs for delegate in delegates),
+            "sram_bytes": max((delegate.vela.sram_bytes for delegate in delegates), default=0),
+            "flash_bytes": sum(delegate.vela.flash_bytes for delegate in delegates),
+            "planned_bytes": describe(lowered.pte).planned_bytes,
+            "layers": lowered.layers,
+        }
+    )
+    tosa = [delegate.tosa for delegate in delegates]
+    files = {"model.pte": lowered.pte} | {f"delegate-{index}.tosa": data for index, data in enumerate(tosa)}
+    compiled = (lambda: load(lowered.pte)) if target.is_u55 else None
+    stages = Stages(fake_quantised, lambda: load_with_tosa(lowered.pte, tosa), "tosa", compiled)
+    return scored(LegResult(leg, files=files), lowered.io, stages, samples)

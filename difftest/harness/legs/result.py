@@ -1,0 +1,52 @@
+"""What a leg hands back from its worker."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from difftest.numerics.score import Score
+from difftest.records.schema import Io, Leg
+
+
+@dataclass(frozen=True)
+class LegResult:
+    """`files` are the compiled artifacts by name. A score is absent where the program could not be run."""
+
+    leg: Leg
+    io: Io | None = None
+    files: dict[str, bytes] = field(default_factory=dict)
+    score: Score | None = None
+    search_score: Score | None = None
+    # From before Vela, and only where the executed program is wrong.
+    sound_score: Score | None = None
+    sound_search_score: Score | None = None
+
+
+def blank_leg() -> Leg:
+    return {
+        "error": None,
+        "stage": None,
+        "symptom": None,
+        "wrong": False,
+        "partitions": None,
+        "cpu_ops": [],
+        "cycles": None,
+        "sram_bytes": None,
+        "flash_bytes": None,
+        "sqnr_db": None,
+        "executed_by": None,
+        "passes": [],
+    }
+
+
+def failed(stage: str, message: str, symptom: Literal["exception", "crash", "timeout"] = "exception") -> LegResult:
+    leg = blank_leg()
+    leg.update({"error": message, "stage": stage, "symptom": symptom})
+    return LegResult(leg)
+
+
+def describe(error: BaseException) -> str:
+    """The first cause in one line; the compilers wrap their errors several times."""
+    while error.__cause__ is not None and not hasattr(error, "log"):
+        error = error.__cause__
+    lines = str(error).strip().splitlines()
+    return f"{type(error).__name__}: {lines[0][:400] if lines else 'no message'}"

@@ -1,0 +1,32 @@
+"""The `stock` leg: the model as written, through ExecuTorch's documented recipe."""
+
+import pickle
+
+from torch.export import ExportedProgram
+
+from difftest.backends.executorch import lowering, recipe
+from difftest.harness.legs.pte import measure
+from difftest.harness.legs.result import LegResult, describe, failed
+from difftest.numerics.samples import Samples
+from difftest.support import stage
+from difftest.targets.target import Target
+
+
+def run(program: ExportedProgram, samples: Samples, target: Target) -> LegResult:
+    """`program` takes and returns plain tensors, in the order of `samples`. It is left as it was."""
+    try:
+        quantised = recipe.quantise(program.module(check_guards=False), samples.calibration, target)
+        lowered = lowering.lower(recipe.export(quantised, samples.calibration), target)
+        return measure(lowered, lambda batch: recipe.run(quantised, batch), samples, target)
+    except (Exception, SystemExit) as error:
+        return failed(stage.current(), describe(error))
+
+
+def score_compiled(compiled: bytes, samples: Samples, target: Target) -> LegResult:
+    """From what another toolchain made: its program, and its fake-quantised outputs on the held-out samples."""
+    lowered, fake_quantised = pickle.loads(compiled)
+    stage.enter("execute")
+    try:
+        return measure(lowered, lambda _: fake_quantised, samples, target)
+    except (Exception, SystemExit) as error:
+        return failed(stage.current(), describe(error))

@@ -1,0 +1,120 @@
+"""The `tflite` leg: the Keras twin, or the user's own .tflite, through Vela. This loads TensorFlow."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from difftest.backends import vela
+from difftest.backends.layers import by_origin
+from difftest.backends.tflite import converter
+from difftest.backends.twin import NoReference
+from difftest.backends.twin.translate import to_keras
+from difftest.errors import InputError
+from difftest.execute.errors import SimulationError
+from difftest.execute.tflite import load_compiled, load_kernels
+from difftest.harness.legs import device, own_tflite
+from difftest.harness.legs.numerics import LOSSY_DB, Stages, scored
+from difftest.harness.legs.own_tflite import Binding
+from difftest.harness.legs.result import LegResult, blank_leg, describe, failed
+from difftest.ir.graph import Graph, Origin
+from difftest.numerics.samples import Batch, Samples, transposed
+from difftest.numerics.score import score
+from difftest.support import stage
+from difftest.targets.target import Target
+
+AGREEMENT_DB = 80.0
+_CHECKED_SAMPLES = 2
+_LEAST_INTEGER_AGREEMENT = 0.99  # Rounding in float can flip a tie.
+
+
+class Disagreement(Exception):
+    """The float twin is not the PyTorch model."""
+
+
+def run(model: Graph | bytes, samples: Samples, target: Target) -> LegResult:
+    """A failure at the stage "read" means that the user's file cannot be used."""
+    try:
+        if isinstance(model, bytes):
+            stage.enter("read")
+            return _measure(model, own_tflite.bind(model, samples.calibration), None, samples, target)
+        twin = _convert(model, samples)
+        inputs, outputs = converter.read_io(twin)
+        binding = Binding.in_order(inputs, model.input_permutations, outputs, model.output_permutations)
+        return _measure(twin, binding, model, samples, target)
+    except (NoReference, Disagreement, InputError) as error:
+        return failed(stage.current(), str(error))
+    except (Exception, SystemExit) as error:
+        return failed(stage.current(), describe(error))
+
+
+def _convert(graph: Graph, samples: Samples) -> bytes:
+    stage.enter("twin")
+    calibration = samples.calibration
+    arranged = list(replace(calibration, inputs=transposed(calibration.inputs, graph.input_permutations)).each())
+    _check_float(graph, arranged[:_CHECKED_SAMPLES], calibration.first(_CHECKED_SAMPLES))
+    stage.enter("convert")
+    return converter.convert(graph, arranged)
+
+
+def _check_float(graph: Graph, arranged: Sequence[Sequence[np.ndarray]], batch: Batch) -> None:
+    twin = to_keras(graph)
+    results = [np.stack(arrays) for arrays in zip(*(converter.run_float(twin, each) for each in arranged), strict=True)]
+    for index, output in enumerate(score(transposed(batch.outputs, graph.output_permutations), results).outputs):
+        ties_only = output.is_integer and 1 - output.noise.sum() / output.signal.sum() >= _LEAST_INTEGER_AGREEMENT
+        if output.sqnr_db < AGREEMENT_DB and not ties_only:
+            raise Disagreement(
+                f"the float twin agrees with the model to only {output.sqnr_db:.1f} dB on output {index}, "
+                f"and a fair comparison needs {AGREEMENT_DB:g}"
+            )
+
+
+def _measure(model: bytes, binding: Binding, graph: Graph | None, samples: Samples, target: Target) -> LegResult:
+    files = {"twin.tflite": model}
+    stage.enter("vela")
+    try:
+        compiled = vela.compile_model(model, "tflite", target)
+    except vela.VelaError as error:
+        return replace(failed("vela", describe(error)), files=files)
+    placement = converter.describe(compiled.output, compiled.log, graph, compiled.layers)
+    sources = {node.origin.module: node.origin.source for node in graph.nodes if node.origin.module} if graph else {}
+    leg = blank_leg()
+    leg.update(
+        {
+            "partitions": placement.partitions,
+            "cpu_ops": [
+                {"op": op.op, "module": op.module, "source": sources.get(op.module, ""), "reason": op.reason}
+                for op in placement.cpu_ops
+            ],
+            "cycles": compiled.cycles,
+            "macs": compiled.macs,
+            "sram_bytes": compiled.sram_bytes,
+            "flash_bytes": compiled.flash_bytes,
+            "layers": by_origin((origin if graph else Origin(op=row.op), row) for row, origin in placement.layers),
+        }
+    )
+    stage.enter("execute")
+    reference, outputs = _sounder_kernels(model, binding, samples.evaluation)
+    stages = Stages(
+        lambda _: outputs,
+        lambda: binding.around(load_kernels(model, reference)),
+        "tflite",
+        (lambda: binding.around(load_compiled(compiled.output))) if target.is_u55 else None,
+    )
+    return scored(LegResult(leg, files=files), binding.io, stages, samples)
+
+
+def _sounder_kernels(model: bytes, binding: Binding, batch: Batch) -> tuple[bool, list[np.ndarray]]:
+    """Whether to use the reference kernels, and the outputs. Each set lacks or miscomputes some operators."""
+    tried: list[tuple[float, bool, list[np.ndarray]]] = []
+    for reference in (False, True):
+        try:
+            outputs = device.run(binding.around(load_kernels(model, reference)), binding.io, batch)
+        except SimulationError:
+            if reference and not tried:
+                raise
+            continue
+        tried.append((score(batch.outputs, outputs).sqnr_db, reference, outputs))
+        if tried[-1][0] >= LOSSY_DB:
+            break
+    return max(tried, key=lambda each: each[0])[1:]

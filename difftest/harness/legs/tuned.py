@@ -1,0 +1,110 @@
+"""The `tuned` leg: the search's plans are lowered by ExecuTorch and executed until one keeps its promise."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+
+from torch.export import ExportedProgram
+
+from difftest.backends.executorch import emit, lowering, patches, recipe
+from difftest.backends.executorch.to_fx import float_module
+from difftest.frontends.aten.lift import Unliftable, lift
+from difftest.harness.legs import stock
+from difftest.harness.legs.pte import measure
+from difftest.harness.legs.ranking import rank
+from difftest.harness.legs.result import LegResult, describe, failed
+from difftest.ir.graph import Graph
+from difftest.numerics.samples import Batch, Samples, transposed
+from difftest.records.schema import Io, Leg
+from difftest.search import accuracy
+from difftest.search.goals import Bounds, Options
+from difftest.search.plans import Plan, Planner
+from difftest.support import stage
+from difftest.targets.target import Target
+
+_MOST_COMPILES = 3
+_PROMISED_CYCLES = 1.05
+_PROMISED_DB = 1.0
+
+
+def run(program: ExportedProgram, samples: Samples, target: Target, options: Options, bounds: Bounds) -> LegResult:
+    stage.enter("search")
+    try:
+        planner = Planner(lift(program), samples, target, options, bounds)
+        results = list(_attempts(planner, samples, target))
+    except Unliftable as reason:
+        result = stock.run(program, samples, target)
+        return replace(result, leg={**result.leg, "declined": [{"name": "all", "module": "", "reason": str(reason)}]})
+    except (Exception, SystemExit) as error:
+        return failed(stage.current(), describe(error))
+    if not results:
+        return failed("search", "no rewritten graph computes the same float function as the model")
+    return min(results, key=lambda result: rank(result, planner.bounds))
+
+
+def _attempts(planner: Planner, samples: Samples, target: Target) -> Iterator[LegResult]:
+    for plan in islice(planner.plans(), _MOST_COMPILES):
+        result = _explained(partial(_with_own_quantiser, plan, samples, target), plan, samples)
+        yield result
+        if plan.cost.cpu_ops and any(node.op == "opaque" for node in plan.graph.nodes):
+            # ExecuTorch's quantiser may know the operators that have no plain form.
+            yield _explained(partial(_with_stock_quantiser, plan.graph, samples, target), plan, samples)
+        if _as_promised(result, plan):
+            return
+        stage.enter("search")
+
+
+def _as_promised(result: LegResult, plan: Plan) -> bool:
+    leg = result.leg
+    if leg["error"] or leg["wrong"] or result.search_score is None:
+        return False
+    placed = bool(plan.cost.cpu_ops) or not leg["cpu_ops"]
+    fast = (leg["cycles"] or 0) <= plan.cost.cycles * _PROMISED_CYCLES + 500
+    return placed and fast and result.search_score.loss_from(plan.score) <= _PROMISED_DB
+
+
+def _explained(attempt: Callable[[], LegResult], plan: Plan, samples: Samples) -> LegResult:
+    try:
+        result = attempt()
+    except (Exception, SystemExit) as error:
+        result = failed(stage.current(), describe(error))
+    kept = plan.journal.kept_passes()
+    leg: Leg = {**result.leg, "passes": [each["name"] for each in kept], "kept": kept}
+    leg["declined"] = plan.journal.declined_passes()
+    return replace(result, leg=leg)
+
+
+def _with_own_quantiser(plan: Plan, samples: Samples, target: Target) -> LegResult:
+    stage.enter("quantise")
+    program = emit.export(plan.model)
+    with patches.as_written():
+        lowered = lowering.lower(program, target, emit.describe_io(plan.model))
+    result = measure(lowered, partial(accuracy.fake_quantised, plan.model), samples, target)
+    # An operator that became several is shown by the last of them.
+    rows = {node.origin: row for node, row in accuracy.profile(plan.model, samples.evaluation).items()}
+    return replace(result, leg={**result.leg, "accuracy": list(rows.values())})
+
+
+def _with_stock_quantiser(graph: Graph, samples: Samples, target: Target) -> LegResult:
+    def moved(batch: Batch) -> Batch:
+        return Batch(accuracy.inputs_for(graph, batch), transposed(batch.outputs, graph.output_permutations))
+
+    calibration = moved(samples.calibration)
+    module = recipe.export(float_module(graph), calibration).module(check_guards=False)
+    quantised = recipe.quantise(module, calibration, target)
+    lowered = lowering.lower(recipe.export(quantised, calibration), target)
+    io: Io = {
+        "inputs": [
+            {**t, "permutation": list(p)} for t, p in zip(lowered.io["inputs"], graph.input_permutations, strict=True)
+        ],
+        "outputs": [
+            {**t, "permutation": list(p)} for t, p in zip(lowered.io["outputs"], graph.output_permutations, strict=True)
+        ],
+    }
+    return measure(
+        replace(lowered, io=io),
+        lambda batch: accuracy.as_model_gives(graph, recipe.run(quantised, moved(batch))),
+        samples,
+        target,
+    )

@@ -1,0 +1,139 @@
+"""Judging `tuned` against `tflite`. Nothing here compiles or runs a program."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from difftest.harness.legs.result import LegResult
+from difftest.numerics.score import OutputScore, Score, decibels
+from difftest.records.schema import Axis, Budget, Leg, Standing, Verdict
+from difftest.records.status import how_wrong
+from difftest.search.goals import Bounds
+
+CYCLES_RATIO, CYCLES_SLACK = 1.05, 500
+SRAM_RATIO, SRAM_SLACK = 1.10, 1024
+NUMERICS_DB = 1.0
+RESAMPLES, CONFIDENCE = 2000, 0.95
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """`reason` is one line, and None at parity."""
+
+    verdict: Verdict
+    reason: str | None
+    axes: dict[str, Axis] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+def most_cycles(reference: int) -> int:
+    return int(reference * CYCLES_RATIO + CYCLES_SLACK)
+
+
+def most_sram(reference: int) -> int:
+    return int(reference * SRAM_RATIO + SRAM_SLACK)
+
+
+def bounds(tflite: LegResult | None, sram_budget: int | None = None, flash_budget: int | None = None) -> Bounds:
+    """What the search must reach for parity."""
+    if tflite is None or tflite.leg["error"]:
+        return Bounds(sram_budget=sram_budget, flash_budget=flash_budget)
+    leg = tflite.leg
+    score = tflite.sound_search_score if leg["wrong"] else tflite.search_score
+    return Bounds(
+        sqnr_db=None if score is None else tuple(figure - NUMERICS_DB for figure in score.each_db),
+        sram_bytes=None if leg["cpu_ops"] else most_sram(leg["sram_bytes"] or 0),
+        cycles=None if leg["cpu_ops"] else most_cycles(leg["cycles"] or 0),
+        sram_budget=sram_budget,
+        flash_budget=flash_budget,
+    )
+
+
+def judge(tuned: LegResult, tflite: LegResult | None) -> Judgement:
+    leg = tuned.leg
+    if leg["error"]:
+        return Judgement("error", f"tuned failed at {leg['stage']}: {leg['error']}")
+    axes, notes = {}, []
+    if tflite is not None and not tflite.leg["error"]:
+        reference = tflite.sound_score if tflite.leg["wrong"] else tflite.score
+        axes = {
+            "coverage": _coverage(leg, tflite.leg),
+            "cycles": _cost("cycles", leg, tflite.leg),
+            "memory": _cost("memory", leg, tflite.leg),
+            "numerics": _numerics(tuned.score, reference),
+        }
+        if tflite.leg["wrong"]:
+            then = "numerics are judged against its figure from before Vela" if reference else "numerics are not judged"
+            notes.append(f"The TFLite program is wrong ({how_wrong(tflite.leg)}), so {then}.")
+    if leg["wrong"]:
+        return Judgement("wrong", f"tuned is wrong: {how_wrong(leg)}", axes, notes)
+    if tflite is None:
+        return Judgement("no-reference", "no TFLite leg was asked for")
+    if tflite.leg["error"]:
+        return Judgement("no-reference", f"tflite failed at {tflite.leg['stage']}: {tflite.leg['error']}")
+    behind = [axis["message"] for axis in axes.values() if axis["status"] == "behind"]
+    return Judgement("gap" if behind else "parity", "; ".join(behind) or None, axes, notes)
+
+
+def budgets(leg: Leg, sram: int | None, flash: int | None) -> dict[str, Budget]:
+    given = {"sram": (sram, leg["sram_bytes"]), "flash": (flash, leg["flash_bytes"])}
+    return {
+        name: {"limit_bytes": limit, "used_bytes": used, "met": used is not None and used <= limit}
+        for name, (limit, used) in given.items()
+        if limit is not None
+    }
+
+
+def _axis(name: str, status: Standing, tuned: float | None, tflite: float | None, detail: str) -> Axis:
+    return {"status": status, "tuned": tuned, "tflite": tflite, "message": f"{name} {status}: {detail}"}
+
+
+def _standing(behind: bool, ahead: bool) -> Standing:
+    return "behind" if behind else "ahead" if ahead else "level"
+
+
+def _coverage(tuned: Leg, tflite: Leg) -> Axis:
+    ours, theirs = ((len(leg["cpu_ops"]), leg["partitions"] or 0) for leg in (tuned, tflite))
+    detail = f"{ours[0]} CPU operators against TFLite's {theirs[0]}, {ours[1]} NPU partitions against {theirs[1]}"
+    return _axis("coverage", _standing(ours > theirs, ours < theirs), ours[0], theirs[0], detail)
+
+
+def _cost(name: str, tuned: Leg, tflite: Leg) -> Axis:
+    most, unit = (most_cycles, "cycles") if name == "cycles" else (most_sram, "bytes of SRAM")
+    ours, theirs = ((leg["cycles"] if name == "cycles" else leg["sram_bytes"]) or 0 for leg in (tuned, tflite))
+    if tuned["cpu_ops"] or tflite["cpu_ops"]:
+        return _axis(name, "not judged", ours, theirs, "Vela does not price CPU operators")
+    status = _standing(ours > most(theirs), theirs > most(ours))
+    limit = f" (at most {most(theirs):,})" if status == "behind" else ""
+    return _axis(name, status, ours, theirs, f"{ours:,} {unit} against TFLite's {theirs:,}{limit}")
+
+
+def _numerics(tuned: Score | None, tflite: Score | None) -> Axis:
+    if tuned is None or tflite is None:
+        return _axis("numerics", "not judged", None, None, "a leg has no sound figure")
+    pairs = list(zip(tuned.outputs, tflite.outputs, strict=True))
+    intervals = [_difference(*pair) for pair in pairs]
+    status = _standing(
+        any(high < -NUMERICS_DB for _, high in intervals), all(low > NUMERICS_DB for low, _ in intervals)
+    )
+    index = min(range(len(pairs)), key=lambda each: intervals[each][1])
+    ours, theirs = pairs[index]
+    if ours.is_integer:
+        figures = [round(float(1 - each.noise.sum() / each.signal.sum()), 4) for each in (ours, theirs)]
+        detail = f"{figures[0]:.1%} agreement against TFLite's {figures[1]:.1%}"
+    else:
+        figures = [round(each.sqnr_db, 2) for each in (ours, theirs)]
+        detail = f"{figures[0]:.1f} dB against TFLite's {figures[1]:.1f} dB"
+    detail += f" on output {index}" * (len(pairs) > 1)
+    if status == "level" and abs(ours.sqnr_db - theirs.sqnr_db) > NUMERICS_DB and len(pairs) == 1:
+        detail += ", within the sampling error"
+    return _axis("numerics", status, figures[0], figures[1], detail)
+
+
+def _difference(tuned: OutputScore, tflite: OutputScore) -> tuple[float, float]:
+    """An interval for tuned's lead in dB, by a paired bootstrap over the samples."""
+    count = len(tuned.noise)
+    drawn = np.random.default_rng(0).integers(count, size=(RESAMPLES, count))
+    ours, theirs = (decibels(each.signal[drawn].sum(1), each.noise[drawn].sum(1)) for each in (tuned, tflite))
+    low, high = np.quantile(ours - theirs, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
+    return float(low), float(high)

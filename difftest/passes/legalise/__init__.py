@@ -1,0 +1,1 @@
+"""Rewrites that bring an operator onto the NPU, or keep it clear of a compiler's fault."""

@@ -1,0 +1,22 @@
+"""Division as a product with a reciprocal.
+
+Identity: a / b = a * (1 / b).
+
+Cause: the NPU cannot divide. TFLite leaves division on the CPU, and ExecuTorch always takes the reciprocal in int8.
+"""
+
+from difftest.ir.build import binary, unary
+from difftest.ir.graph import Graph, Node
+from difftest.passes._parts import like
+from difftest.passes.base import Kind, rewrite
+from difftest.quantise.widths import rescaled
+
+
+@rewrite(Kind.LOWERS, "divides with a table of reciprocals")
+def PASS(node: Node, graph: Graph) -> list[Node]:
+    if node.op != "div":
+        return []
+    dividend, divisor = node.inputs
+    if divisor.op == "const":
+        return [binary("mul", dividend, 1 / divisor["value"])]
+    return [like(node, binary("mul", dividend, unary("reciprocal", b))) for b in (divisor, rescaled(divisor, 16))]

@@ -1,0 +1,44 @@
+"""Move an activation up to the convolutions whose results it reads.
+
+Identity: an elementwise function commutes with reshaping, slicing and concatenating.
+
+Cause: the NPU applies a clamp or a table for free as it writes a result, but Vela fuses one only with the operator
+straight before it. Anywhere else it is a pass over the whole tensor.
+"""
+
+from difftest.ir.graph import Graph, Node
+from difftest.passes._parts import is_copy
+from difftest.passes.base import Kind, rewrite
+from difftest.targets.legality import ARITHMETIC, TABLES
+
+_BETWEEN = ("reshape", "slice", "concat")
+
+
+@rewrite(Kind.MENDS, "lets Vela fuse an activation with the operator before it")
+def PASS(node: Node, graph: Graph) -> list[Node]:
+    if node.op not in TABLES | {"clamp"}:
+        return []
+
+    def passes_through(x: Node) -> bool:
+        return x.op in _BETWEEN or is_copy(x)
+
+    def fuses(x: Node) -> bool:
+        if graph.only_user(x) is None:
+            return False
+        if passes_through(x):
+            return all(fuses(operand) for operand in x.inputs if x.op != "maximum" or operand.op != "const")
+        clamps_a_pool = node.op == "clamp" and x.op in ("max_pool", "avg_pool") and x.shape[0] == 1
+        return x.op == "conv" or x.op in ARITHMETIC or clamps_a_pool
+
+    def moved(x: Node) -> Node:
+        if x.op == "const":
+            return x
+        return x.on(*map(moved, x.inputs)) if passes_through(x) else node.resized(x.shape, x)
+
+    x = node.inputs[0]
+    # A slice would make the activation work on values that it drops, which only a clamp does for nothing.
+    return (
+        [moved(x)]
+        if passes_through(x) and fuses(x) and (node.op == "clamp" or x.op != "slice" or 2 * x.size > x.inputs[0].size)
+        else []
+    )

@@ -1,0 +1,28 @@
+"""PReLU as the maximum of a tensor and a scaled copy.
+
+Identity: prelu(x) = max(x, a x) for slopes up to 1, min(x, a x) from 1 up, and (1 - a) relu(x) + a x for any.
+With equal slopes it is a leaky ReLU, which is one table.
+
+Cause: ExecuTorch decomposes it into two clamps, a product and a sum, with transposes around them.
+"""
+
+import numpy as np
+
+from difftest.ir import build
+from difftest.ir.graph import Graph, Node
+from difftest.passes._parts import total
+from difftest.passes.base import Kind, rewrite
+
+
+@rewrite(Kind.LOWERS, "takes two operators where ExecuTorch takes four")
+def PASS(node: Node, graph: Graph) -> list[Node]:
+    if node.op != "prelu":
+        return []
+    x, slope = node.inputs[0], node["slope"]
+    if np.ptp(slope) == 0:
+        return [build.unary("leaky_relu", x, slope=float(slope[0]))]
+    if slope.max() <= 1 or slope.min() >= 1:
+        return [build.binary("maximum" if slope.max() <= 1 else "minimum", x, build.affine(x, slope))]
+    # The negative half alone has a finer scale than the whole.
+    positive, negative = build.clamp(x, low=0), build.affine(build.clamp(x, high=0), slope)
+    return [build.binary("add", positive, negative), total([build.affine(positive, 1 - slope), build.affine(x, slope)])]

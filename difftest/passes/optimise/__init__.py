@@ -1,0 +1,1 @@
+"""Rewrites that save cycles or memory."""

@@ -1,0 +1,29 @@
+"""Copy a broadcast constant into SRAM before it is used.
+
+Identity: max(c, min(x, -inf)) = c, for any one value x. Reading x keeps the compilers from folding the copy away.
+
+Cause: the NPU fetches a broadcast operand again for every position, and a constant lies in flash, which is slow and
+slower still in short bursts. A mask or a positional table can then cost thirty times what the operator does.
+"""
+
+import numpy as np
+
+from difftest.ir import build
+from difftest.ir.graph import Graph, Node
+from difftest.passes._parts import least_after
+from difftest.passes.base import Kind, rewrite
+from difftest.targets.legality import ARITHMETIC
+
+_SMALLEST = 128
+
+
+@rewrite(Kind.SPEEDS)
+def PASS(node: Node, graph: Graph) -> list[Node]:
+    if node.op not in ARITHMETIC | {"maximum", "minimum"} or node.size < _SMALLEST or node.dtype != "float32":
+        return []
+    constant, x = sorted(node.inputs, key=lambda operand: operand.op != "const")
+    if constant.op != "const" or x.op == "const" or not 1 < constant.size < node.size:
+        return []
+    staged = build.reshape(build.binary("maximum", build.reshape(constant, [-1]), least_after(x)), constant.shape)
+    whole = build.const(np.broadcast_to(constant["value"], node.shape))
+    return [node.on(*(way if operand is constant else operand for operand in node.inputs)) for way in (staged, whole)]

@@ -1,0 +1,46 @@
+"""Let an elementwise operator overwrite its operand.
+
+Identity: reshape(f(a, b)) = f(reshape(a), reshape(b)), and max(y, min(x, -inf)) = y for any one value x.
+
+Cause: Vela reuses an operand's memory only for a result of the same shape and format, so a reshape after the operator
+costs a whole tensor of SRAM. So does a convolution or a pool after an operator on the model's inputs: it has the result
+stored in blocks of 16 channels, unless something else reads a part of it.
+"""
+
+from difftest.ir import build
+from difftest.ir.graph import Graph, Node, Shape
+from difftest.passes._parts import least_after, operand_shapes
+from difftest.passes.base import Kind, rewrite
+from difftest.targets.legality import ELEMENTWISE, is_primitive
+
+_SMALLEST = 256
+_LONGEST_CHAIN = 4
+
+
+@rewrite(Kind.SPEEDS, "lets an elementwise operator overwrite its operand")
+def PASS(node: Node, graph: Graph) -> list[Node]:
+    if node.op not in ("reshape", "conv", "max_pool", "avg_pool") or node.inputs[0].size < _SMALLEST:
+        return []
+    x = node.inputs[0]
+    last = x.inputs[0] if x.op == "reshape" and graph.only_user(x) else x
+    shape = node.shape if node.op == "reshape" else x.shape
+    if not _is_movable(last, shape, graph):
+        return []
+    moved = _moved(last, shape, graph)
+    if node.op == "reshape":
+        return [moved] if is_primitive(moved) else []
+    on_inputs = any((each.inputs[0] if each.op == "reshape" else each).op == "input" for each in last.inputs)
+    return [build.binary("maximum", node.on(moved), least_after(moved))] if on_inputs else []
+
+
+def _is_movable(x: Node, shape: Shape, graph: Graph) -> bool:
+    is_elementwise = x.op in ELEMENTWISE and x.dtype == "float32"
+    return is_elementwise and graph.only_user(x) is not None and operand_shapes(x, shape) is not None
+
+
+def _moved(x: Node, shape: Shape, graph: Graph, depth: int = _LONGEST_CHAIN) -> Node:
+    if not depth or not _is_movable(x, shape, graph):
+        return build.reshape(x, shape)
+    shapes = dict(zip(x.inputs, operand_shapes(x, shape) or (), strict=True))
+    operands = {operand: _moved(operand, own, graph, depth - 1) for operand, own in shapes.items()}
+    return x.resized(shape, *(operands[operand] for operand in x.inputs))

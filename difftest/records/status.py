@@ -1,0 +1,24 @@
+"""What a record comes to: where it falls short, and whether that fails a command."""
+
+from difftest.records.schema import Leg, Record
+
+
+def how_wrong(leg: Leg) -> str:
+    stage = {"vela": "Vela", "lowering": "the lowering"}.get(leg.get("fault") or "", "a compiler")
+    if leg["sqnr_db"] is None:
+        return f"{stage} broke it: {leg.get('fault_detail')}"
+    before = leg.get("stage_sqnr_db", {}).get("fake_quantised")
+    return f"{stage} broke it, {leg['sqnr_db']:.1f} dB" + ("" if before is None else f" from {before:.1f} dB")
+
+
+def shortfalls(record: Record) -> list[str]:
+    """The axes that are behind, or the verdict where it is neither parity nor a gap."""
+    if record["verdict"] not in ("parity", "gap"):
+        return [record["verdict"]]
+    return [name for name, axis in record.get("axes", {}).items() if axis["status"] == "behind"]
+
+
+def is_well(record: Record) -> bool:
+    """Whether the record leaves the exit status at 0."""
+    accepted = record["verdict"] in ("parity", "no-reference") or record.get("known_gap") is not None
+    return accepted and all(budget["met"] for budget in record.get("budgets", {}).values())

@@ -1,0 +1,122 @@
+"""What a graph, or the neighbourhood of one site in it, costs on the NPU."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from difftest.backends.sketch import sketch
+from difftest.backends.vela_process import VELA
+from difftest.ir.graph import Graph, Node, ancestors
+from difftest.passes.base import Pass
+from difftest.quantise.widths import match_widths
+from difftest.search.settle import settle
+from difftest.targets.legality import TABLES, is_primitive
+from difftest.targets.target import Target
+
+_REFUSED = 10**6
+# Vela fuses or aliases these, so a site's neighbours lie beyond them.
+_SEE_THROUGH = TABLES | {"reshape", "slice", "concat", "pad", "clamp"}
+_FURTHEST = 3
+_MOST_NEIGHBOURS = 24
+
+
+class Cost(NamedTuple):
+    cpu_ops: int
+    cycles: int = 0
+    sram_bytes: int = 0
+    flash_bytes: int = 0
+    # Cycles that it is worth paying to be rid of the average pools, whose results keep their input's coarser scale.
+    handicap: int = 0
+
+
+class Pricer:
+    """Graphs of the same structure cost one call of Vela between them."""
+
+    def __init__(self, target: Target, passes: Sequence[Pass]) -> None:
+        self._target, self._passes = target, passes
+        self._known: dict[bytes, Cost] = {}
+
+    def __call__(self, graph: Graph) -> Cost:
+        key = signature(graph)
+        if key not in self._known:
+            self._known[key] = self._price(match_widths(settle(graph, self._passes)))
+        return self._known[key]
+
+    def _price(self, graph: Graph) -> Cost:
+        cpu_ops = sum(not is_primitive(node) and node.op != "reshape" for node in graph.nodes)
+        if (tosa := sketch(graph)) is None:
+            return Cost(cpu_ops)
+        figures = VELA.figures(tosa, self._target)
+        handicap = sum(node.inputs[0].size for node in graph.nodes if node.op == "avg_pool")
+        return Cost(_REFUSED) if figures is None else Cost(cpu_ops, *figures, handicap)
+
+
+def signature(graph: Graph) -> bytes:
+    """Equal for graphs that differ only in the values of their weights."""
+
+    def summary(value: object) -> object:
+        return (value.shape, np.count_nonzero(value)) if isinstance(value, np.ndarray) else value
+
+    index = {node: position for position, node in enumerate(graph.nodes)}
+    rows = [
+        (node.op, node.shape, [index[x] for x in node.inputs], [(k, summary(v)) for k, v in node.attrs.items()])
+        for node in graph.nodes
+    ]
+    return hashlib.sha256(repr((rows, [index[node] for node in graph.outputs])).encode()).digest()
+
+
+def neighbourhoods(graph: Graph, ways: Sequence[Mapping[Node, Node]]) -> list[Graph]:
+    """The part of the graph around a site as it is, then with each way of rewriting it."""
+    replaced = {node for way in ways for node in way}
+    fresh = ancestors([new for way in ways for new in way.values()], stop=graph.users.__contains__)
+    read = {x for node in fresh for x in node.inputs if x in graph.users}
+    read |= {x for node in read & replaced for x in node.inputs} | {
+        new for way in ways for new in way.values() if new in graph.users
+    }
+    # What the old nodes read and the new ones do not may fall away, so it belongs to the site.
+    site = set(ancestors(replaced, stop=lambda node: node in read and node not in replaced))
+    inside = site | _beyond(site, lambda node: node.inputs) | _beyond(site, graph.users.__getitem__)
+    inside |= {x for node in inside for x in node.inputs if x.op == "const"} | {x for x in read if x.op == "const"}
+
+    ordered = [
+        node
+        for node in graph.nodes
+        if node in inside or node in read or any(user in inside for user in graph.users[node])
+    ]
+    cut = {
+        node: Node("input", (), node.shape, {}, node.dtype)
+        for node in ordered
+        if node not in inside or node.op == "input"
+    }
+    outputs = [
+        node
+        for node in ordered
+        if node not in cut
+        and node.inputs
+        and (node in graph.outputs or any(user not in inside for user in graph.users[node]))
+    ]
+
+    def rebuilt(way: Mapping[Node, Node]) -> Graph:
+        built = dict(cut)
+        for node in ordered:
+            for each in ancestors([node, way.get(node, node)], stop=built.__contains__):
+                built[each] = replace(each, inputs=tuple(built[x] for x in each.inputs))
+            built[node] = built[way.get(node, node)]
+        return Graph.of(list(cut.values()), [built[node] for node in outputs])
+
+    return [rebuilt(way) for way in ({}, *ways)]
+
+
+def _beyond(site: set[Node], step: Callable[[Node], Iterable[Node]]) -> set[Node]:
+    found: set[Node] = set()
+    edge = site
+    for _ in range(_FURTHEST):
+        reached = {other for node in edge for other in step(node)} - site - found
+        if len(found | reached) > _MOST_NEIGHBOURS:
+            break
+        found |= reached
+        edge = {node for node in reached if node.op in _SEE_THROUGH}
+    return found

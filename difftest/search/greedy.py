@@ -1,0 +1,136 @@
+"""Trying each pass at each site, and keeping what Vela prices lower.
+
+The quick search prices only the neighbourhood of a site, and confirms each pass on the whole model. The careful search
+prices the whole model for every choice, with its memory and accuracy; it is for models that the quick one leaves out
+of bounds.
+"""
+
+from collections.abc import Callable, Container, Mapping, Sequence
+
+from difftest.ir.graph import Graph, Node
+from difftest.passes.base import Alternative, Decline, Kind, Pass, applied
+from difftest.search.cost import Cost, Pricer, neighbourhoods
+from difftest.search.goals import Bounds
+from difftest.search.journal import Journal
+from difftest.search.settle import is_must, settle
+
+# A graph's SQNR for each output, or None once there is no time left to find out.
+Judge = Callable[[Graph], Sequence[float] | None]
+_ROUNDS = 4
+_SMALL_GRAPH = 12
+_LEAST_GAIN = 0.01
+
+
+class Search:
+    def __init__(self, passes: Sequence[Pass], price: Pricer, bounds: Bounds, judge: Judge | None = None) -> None:
+        self.passes, self.price, self.bounds, self.judge = passes, price, bounds, judge
+        self.journal = Journal()
+        self._tried: set[tuple[str, object]] = set()
+
+    def run(self, graph: Graph, kinds: Container[Kind] = frozenset(Kind) - {Kind.SHARPENS}) -> Graph:
+        """Later rounds see only the nodes that earlier ones made."""
+        for _ in range(_ROUNDS):
+            before = graph
+            for each in self.passes:
+                if each.kind in kinds and (self.judge or each.kind is not Kind.SHRINKS):
+                    graph = self._confirmed(each, graph)
+            if graph is before:
+                break
+        # The musts that are left are applied in their default way.
+        used: dict[str, list[Node]] = {}
+        graph = settle(graph, self.passes, used)
+        for each in self.passes:
+            if each.name in used:
+                self.journal.keep(each, used[each.name], gain=each.gain)
+        return graph
+
+    def _confirmed(self, each: Pass, graph: Graph) -> Graph:
+        tried = set(self._tried)
+        changed, sites, musts = self._sweep(each, graph, whole=self.judge is not None)
+        if not sites:
+            return graph
+        before, after = self.price(graph), self.price(changed)
+        if each.kind is not Kind.FOLDS and self.judge is None and self._rank(after) > self._rank(before):
+            self._tried = tried
+            changed, sites, musts = self._sweep(each, graph, whole=True)
+            after = self.price(changed)
+        if sites:
+            worded = musts or each.kind is Kind.FOLDS
+            self.journal.keep(each, sites, before.cycles - after.cycles, each.gain if worded else "")
+        return changed
+
+    def _sweep(self, each: Pass, graph: Graph, whole: bool) -> tuple[Graph, list[Node], bool]:
+        sites: list[Node] = []
+        musts = False
+        current = {node.identity: node for node in graph.nodes}
+        for identity in list(current):
+            node = current.get(identity)
+            if node is None or (each.name, identity) in self._tried:
+                continue
+            try:
+                ways = each.rule(node, graph)
+            except Decline as reason:
+                self.journal.decline(each, node, str(reason))
+                continue
+            if not ways:
+                continue
+            self._tried.add((each.name, identity))
+            if (way := self._choose(each, node, graph, ways, whole)) is not None:
+                sites.append(node)
+                musts |= is_must(each, node)
+                graph = applied(graph, node, way)
+                current = {node.identity: node for node in graph.nodes}
+        return graph, sites, musts
+
+    def _choose(
+        self, each: Pass, node: Node, graph: Graph, ways: Sequence[Alternative], whole: bool
+    ) -> Alternative | None:
+        must = is_must(each, node)
+        unconditional = each.kind is Kind.FOLDS and (self.judge is None or bool(each.gain))
+        if len(ways) == 1 and (must or unconditional):
+            return ways[0]
+        if whole or len(graph.nodes) <= _SMALL_GRAPH or isinstance(ways[0], Graph):
+            graphs = [graph, *(applied(graph, node, way) for way in ways)]
+        else:
+            graphs = neighbourhoods(graph, [way if isinstance(way, Mapping) else {node: way} for way in ways])  # type: ignore[dict-item]
+        # With a must, the node as it stands would be settled in the first way.
+        costs = [self.price(each) for each in graphs[must:]]
+        margins = [1.0 if index == 0 or each.kind is Kind.FOLDS else 1 + _LEAST_GAIN for index in range(len(costs))]
+        ranks = [self._rank(cost, margin=margin) for cost, margin in zip(costs, margins, strict=True)]
+        best = self._best(graphs[must:], costs, margins, ranks)
+        if must or best:
+            return ways[best - (not must)]
+        self.journal.decline(each, node, _why(costs[0], min(costs[1:])))
+        return None
+
+    def _rank(self, cost: Cost, each_db: Sequence[float] = (), margin: float = 1.0) -> tuple[float, ...]:
+        excess = self.bounds.excess(each_db, cost.cycles, cost.sram_bytes, cost.flash_bytes)
+        return cost.cpu_ops, *excess, (cost.cycles + cost.handicap) * margin
+
+    def _best(
+        self, graphs: Sequence[Graph], costs: list[Cost], margins: list[float], ranks: list[tuple[float, ...]]
+    ) -> int:
+        """Accuracy can only worsen a rank, so it is measured in order of promise until none can win."""
+        order = sorted(range(len(ranks)), key=lambda index: (ranks[index], -index if margins[-1] == 1 else index))
+        if self.judge is None:
+            return order[0]
+        judged: dict[int, tuple[float, ...]] = {}
+        for index in order:
+            if judged and min(judged.values()) <= ranks[index]:
+                break
+            if (each_db := self.judge(graphs[index])) is None:
+                return 0
+            judged[index] = self._rank(costs[index], each_db, margins[index])
+        return min(judged, key=judged.__getitem__)
+
+
+def _why(old: Cost, new: Cost) -> str:
+    if new.cpu_ops > old.cpu_ops:
+        return "Vela refuses the rewritten form"
+    if new.cycles * (1 + _LEAST_GAIN) >= old.cycles:
+        return f"no gain: Vela counts {new.cycles:,} cycles here with it and {old.cycles:,} without"
+    if new.sram_bytes > old.sram_bytes:
+        return (
+            f"it would take the model out of bounds, with {new.sram_bytes:,} bytes of SRAM against {old.sram_bytes:,}"
+        )
+    return "it would take accuracy or flash out of bounds"

@@ -1,0 +1,1 @@
+"""Each NPU and memory system, as data."""

@@ -1,0 +1,123 @@
+"""The operators that ExecuTorch and Vela put on the NPU, correctly, as they stand. Passes rewrite the rest."""
+
+import math
+
+from difftest.ir.graph import Node
+from difftest.ir.windows import is_depthwise, pool_padding, reach_of
+
+LANES = 16  # The NPU computes and stores channels in blocks of so many.
+LONGEST_AXIS = 65536
+TALLEST_KERNEL = 64
+LARGEST_KERNEL = 4096
+LONGEST_POOL = 256
+LONGEST_PADDED_AVERAGE = 8
+LONGEST_STRIDE = 3
+WIDEST_DILATION = 2
+MOST_ARGMAX_CLASSES = 127
+HIGHEST_RANK = 6
+# Vela makes one operation for each output pixel of a long stride, and takes minutes to compile thousands.
+MOST_UNROLLED = 256
+
+TABLES = frozenset(
+    {"sigmoid", "tanh", "silu", "hardswish", "hardsigmoid", "gelu", "elu", "leaky_relu", "softplus", "erf"}
+    | {"exp", "log", "rsqrt", "reciprocal", "pow", "sin", "cos", "floor", "ceil", "table"}
+)
+ARITHMETIC = frozenset({"add", "sub", "mul"})
+ELEMENTWISE = ARITHMETIC | TABLES | {"abs", "clamp", "maximum", "minimum"}
+# These only pick among their inputs' values, so inputs and output share one scale and may saturate alike.
+SELECTING = frozenset(
+    {
+        "reshape",
+        "permute",
+        "slice",
+        "pad",
+        "concat",
+        "flip",
+        "tile",
+        "resize",
+        "clamp",
+        "max_pool",
+        "maximum",
+        "minimum",
+    }
+)
+
+
+# The Cortex-M can do these on the integers themselves, with no conversion on either side.
+_ON_CODES = frozenset({"gather", "where", "argmax", "argmin"})
+
+
+def works_on_codes(node: Node) -> bool:
+    """Whether a node reads quantised tensors, on the NPU or off it."""
+    return bool(node.inputs) and (node.op in _ON_CODES or is_primitive(node))
+
+
+def is_primitive(node: Node) -> bool:
+    if node.op in ("input", "const"):
+        return True
+    if (
+        any(each.dtype != "float32" for each in node.inputs)
+        or max(each.rank for each in (node, *node.inputs)) > HIGHEST_RANK
+    ):
+        return False
+    x = node.inputs[0]
+    match node.op:
+        case "conv":
+            return _is_primitive_conv(node)
+        case "max_pool" | "avg_pool":
+            return _is_primitive_pool(node)
+        case "resize":
+            factors = {node.shape[axis] / x.shape[axis] for axis in (1, 2)}
+            return node["mode"] == "nearest" and x.shape[0] == 1 and factors in ({2}, {4}, {8}) and x.size > x.shape[3]
+        case "matmul":
+            return x.rank == 3 and x.shape[0] == node.inputs[1].shape[0]
+        case "argmax":
+            return x.rank == 3 and node["axes"] == (2,) and 1 < x.shape[2] <= MOST_ARGMAX_CLASSES
+        case "slice":
+            return set(node["steps"]) == {1} and x.rank <= 4
+        case "pad":  # Vela dies on a higher rank.
+            return node["mode"] == "constant" and x.rank <= 4
+        case "concat":
+            return x.rank <= 4
+        case "permute":
+            return max(x.shape) <= LONGEST_AXIS
+        case "flip":
+            return x.rank == 4 and x.shape[0] == 1 and node["axes"] in ((1,), (2,))
+    if node.op not in ELEMENTWISE:
+        return node.op in SELECTING
+    whole = [operand.shape == node.shape for operand in node.inputs]
+    if node.rank > 4:  # Here Vela may write the result over a broadcast operand, and past its end.
+        fixed = [operand.op == "const" and operand.size == 1 for operand in node.inputs]
+        return node.rank == 5 and any(whole) and all(map(max, whole, fixed))
+    return any(whole)
+
+
+def selects(node: Node) -> bool:
+    """A convolution that only moves values says so with a hint."""
+    return node.op in SELECTING or node.op in ("gather", "where") or bool(node.hints.get("selects"))
+
+
+def _unrolls_too_far(node: Node) -> bool:
+    return max(node["stride"]) > LONGEST_STRIDE and math.prod(node.shape[:3]) > MOST_UNROLLED
+
+
+def _is_primitive_conv(node: Node) -> bool:
+    x, reach, strided = node.inputs[0], reach_of(node), max(node["stride"]) > LONGEST_STRIDE
+    if reach[0] > TALLEST_KERNEL or math.prod(reach) > LARGEST_KERNEL or max(node["dilation"]) > WIDEST_DILATION:
+        return False
+    if any(side >= reach[index // 2] for index, side in enumerate(node["padding"])) or x.shape[3] > LONGEST_AXIS:
+        return False
+    if _unrolls_too_far(node):
+        return False
+    if is_depthwise(node) or x.shape[3] == node.shape[3] == 1:
+        return not strided  # Vela dies on it.
+    return node["groups"] == 1 and not (strided and (any(node["padding"]) or node["dilation"] != (1, 1)))
+
+
+def _is_primitive_pool(node: Node) -> bool:
+    kernel = node["kernel"]
+    if max(kernel) > LONGEST_POOL or pool_padding(node) is None or _unrolls_too_far(node):
+        return False
+    if not any(node["padding"]):
+        return True
+    return max(node["stride"]) <= LONGEST_STRIDE and (node.op == "max_pool" or max(kernel) <= LONGEST_PADDED_AVERAGE)

@@ -1,1 +1,0 @@
-"""The measured search: which passes to keep, with Vela as the cost model."""

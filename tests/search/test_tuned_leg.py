@@ -1,0 +1,115 @@
+"""Real compiles of the tuned leg: faults of the stock flow that it must not share, and its fallbacks."""
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from executorch.backends.arm.ethosu import EthosUCompileSpec, EthosUPartitioner
+from executorch.exir import to_edge_transform_and_lower
+from torch import nn
+
+import difftest
+from difftest.backends.executorch import recipe
+from difftest.execute.program import load
+from difftest.harness.legs import device, stock, tuned
+from difftest.numerics.samples import Batch, Samples
+from difftest.numerics.score import score
+from difftest.search.goals import Bounds, Options
+from difftest.targets.target import Target
+
+TARGET = Target.named("ethos-u55-128")
+
+
+class Net(nn.Module):
+    def __init__(self, body):
+        super().__init__()
+        torch.manual_seed(0)
+        self.body, self.conv = body, nn.Conv2d(8, 8, 3, padding=1)
+
+    def forward(self, x):
+        return self.body(self.conv, x)
+
+
+def prepared(body, shape=(1, 8, 8, 8)):
+    module = Net(body).eval()
+
+    def batch(seed):
+        inputs = [np.random.default_rng(seed).normal(size=(12, *shape)).astype(np.float32)]
+        return Batch(inputs, recipe.run(module, Batch(inputs, inputs)))
+
+    return torch.export.export(module, (torch.zeros(shape),)), Samples(batch(1), batch(2), batch(3))
+
+
+def tune(program, samples, **options):
+    return tuned.run(program, samples, TARGET, Options(**options), Bounds())
+
+
+@pytest.mark.parametrize(
+    ("body", "fault"),
+    [
+        (lambda conv, x: torch.cat([x, F.relu(conv(x))], 1), "lowering"),
+        (lambda _, x: x[:, :, 1:, :-1].amax(-1, keepdim=True), "vela"),
+        (lambda _, x: F.pad(x @ x.tanh(), (1, 1, 1, 1)), "vela"),
+        (lambda _, x: x[:, :2] @ x[:, 2:4], "vela"),
+    ],
+    ids=["relu_into_cat", "slice_into_amax", "matmul_into_pad", "slice_into_matmul"],
+)
+def test_tuned_is_right_where_stock_is_wrong(body, fault):
+    program, samples = prepared(body)
+    wrong, right = stock.run(program, samples, TARGET).leg, tune(program, samples, keep_io=True).leg
+    assert (wrong["wrong"], wrong["fault"]) == (True, fault)
+    assert (right["wrong"], right["cpu_ops"], right["executed_by"]) == (False, [], "u55")
+    assert right["sqnr_db"] > 30
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda conv, x: conv(x[:, :, 1:5]),
+        lambda _, x: F.max_pool2d(x[:, :, 1:5], 3, 1, 1),
+        lambda conv, x: F.conv2d(x[:1, 2:6, 1:], conv.weight[:, :1], padding=1, groups=4),
+    ],
+    ids=["batched_conv", "batched_pool", "depthwise_multiplier"],
+)
+def test_a_slice_reaches_an_operator_that_vela_splits(body):
+    leg = tune(*prepared(body, (3, 8, 8, 8))).leg
+    assert (leg["wrong"], leg["cpu_ops"]) == (False, [])
+
+
+def test_the_stock_leg_leaves_the_weights_as_they_were():
+    program, samples = prepared(lambda conv, x: conv(x) * 3)
+    before = program.state_dict["conv.weight"].clone()
+    assert stock.run(program, samples, TARGET).leg["error"] is None
+    assert torch.equal(program.state_dict["conv.weight"], before)
+
+
+def test_a_sum_of_equal_scales_is_one_operation():
+    leg = tune(*prepared(lambda _, x: x[:, :, :4] + x[:, :, 4:])).leg
+    assert leg["cycles"] < 2 * 256 + 200
+
+
+def test_an_operator_with_no_plain_form_goes_through_the_stock_quantiser_with_its_activation_kept():
+    program, samples = prepared(lambda conv, x: torch.cat([x.atan(), F.relu(conv(x))], 1))
+    leg = tune(program, samples).leg
+    assert (leg["cpu_ops"], leg["wrong"]) == ([], False)
+    assert "keep_activations" in leg["passes"]
+    assert stock.run(program, samples, TARGET).leg["wrong"]
+
+
+def test_an_argmax_that_the_npu_refuses_needs_no_conversion():
+    leg = tune(*prepared(lambda conv, x: conv(x).flatten(1).argmax(1, keepdim=True))).leg
+    assert [op["op"] for op in leg["cpu_ops"]] == ["argmax"]
+    assert leg["agreement"] > 0.8
+
+
+def test_the_passes_inside_a_script():
+    program, samples = prepared(lambda conv, x: F.avg_pool2d(conv(x), 4))
+    # Some of these are held out, and a handful would not span the 32 outputs' range.
+    calibration = np.random.default_rng(1).normal(size=(256, 1, 8, 8, 8)).astype(np.float32)
+    with difftest.tuned(program, calibration=calibration) as result:
+        partitioner = EthosUPartitioner(EthosUCompileSpec("ethos-u55-128"))
+        edge = to_edge_transform_and_lower(result.program, partitioner=[partitioner])
+    compiled = load(edge.to_executorch().buffer)
+    assert compiled.partitions == 1
+    assert "split_pools" in result.passes
+    assert score(samples.evaluation.outputs, device.run(compiled, result.io, samples.evaluation)).sqnr_db > 25
