@@ -70,8 +70,10 @@ def _fail(record: "Record", problems: list[str]) -> None:
         for name, budget in record["budgets"].items()
         if not budget["met"] and budget["used_bytes"] is not None
     ]
-    if problems or over:
-        raise AssertionError(f"{record['case']}: {'; '.join([*problems, *over])}")
+    failed = record["verdict"] in ("error", "wrong")
+    unusable = [f"not usable: {reason}" for reason in record["usable"]["reasons"] if not failed]
+    if unusable or problems or over:
+        raise AssertionError(f"{record['case']}: {'; '.join([*unusable, *problems, *over])}")
 
 
 @pytest.fixture(scope="session", name="difftest")

@@ -43,6 +43,7 @@ class VelaLayer:
     op: str
     cycles: int
     macs: int
+    sram_bytes: int = 0  # in use while it runs
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class VelaResult:
     cycles: int
     sram_bytes: int
     flash_bytes: int
+    scratch_bytes: int
     macs: int
     layers: list[VelaLayer]
     log: str
@@ -93,12 +95,18 @@ def summarise(folder: Path, model: bytes, kind: Kind, log: str = "") -> VelaResu
     def used(memory: str) -> int:
         return round(float(summary[f"{memory}_memory_used"]) * 1024)
 
+    def area(name: str) -> str:
+        return re.sub(r"\W", "_", summary[f"{name}_storage_area"].lower())
+
+    # Where the scratch shares a memory with the weights, Vela gives only their sum.
+    shared = int(float(summary["total_npu_encoded_weights"])) if area("feature_map") == area("weights") else 0
     database = folder / f"{_STEM}_debug.xml"
     return VelaResult(
         output=(folder / _OUTPUT_FILE[kind]).read_bytes(),
         cycles=int(float(summary["cycles_total"])),
         sram_bytes=used("sram"),
-        flash_bytes=used(re.sub(r"\W", "_", summary["weights_storage_area"].lower())),
+        flash_bytes=used(area("weights")),
+        scratch_bytes=max(used(area("feature_map")) - shared, 0),
         macs=int(float(summary["nn_macs"])),
         layers=_layers(database.read_text(encoding="utf-8"), _output_names(model, kind)) if database.exists() else [],
         log=log,
@@ -132,7 +140,7 @@ def _layers(database: str, output_names: list[str]) -> list[VelaLayer]:
         if cycles := int(row["op_cycles"]):
             index = position.get(row["source_id"], -1)
             name = output_names[index] if 0 <= index < len(output_names) else row["name"]
-            layers.append(VelaLayer(name, row["operator"], cycles, int(row["mac_count"])))
+            layers.append(VelaLayer(name, row["operator"], cycles, int(row["mac_count"]), int(row["staging_usage"])))
     return layers
 
 

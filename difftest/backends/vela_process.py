@@ -1,15 +1,32 @@
 """Vela in a child process, so that a sketch on which it crashes is only one bad alternative."""
 
+import io
 import os
 import signal
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
-from difftest.backends.vela import VelaError, compile_model
+import numpy as np
+
+from difftest.backends.vela import VelaError, VelaResult, compile_model
 from difftest.targets.target import Target
 
 _LONGEST_COMPILE_S = 120
+
+
+class Figures(NamedTuple):
+    cycles: int
+    sram_bytes: int
+    flash_bytes: int
+    scratch_bytes: int
+    command_bytes: int
+
+
+def _figures(result: VelaResult) -> Figures:
+    with np.load(io.BytesIO(result.output)) as parts:
+        commands = parts["cmd_data"].nbytes
+    return Figures(result.cycles, result.sram_bytes, result.flash_bytes, result.scratch_bytes, commands)
 
 
 class VelaProcess:
@@ -18,8 +35,8 @@ class VelaProcess:
     def __init__(self) -> None:
         self._child: tuple[int, Connection] | None = None
 
-    def figures(self, tosa: bytes, target: Target) -> tuple[int, int, int] | None:
-        """Cycles, SRAM and flash, or None if Vela does not take the graph."""
+    def figures(self, tosa: bytes, target: Target) -> Figures | None:
+        """None if Vela does not take the graph."""
         _, pipe = self._child = self._child or self._start()
         try:
             pipe.send((tosa, target))
@@ -53,7 +70,7 @@ def _serve(pipe: Connection) -> NoReturn:
             signal.alarm(_LONGEST_COMPILE_S)
             try:
                 result = compile_model(tosa, "tosa", target, layers=False)
-                pipe.send((result.cycles, result.sram_bytes, result.flash_bytes))
+                pipe.send(_figures(result))
             except VelaError:
                 pipe.send(None)
             signal.alarm(0)

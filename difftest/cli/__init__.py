@@ -31,7 +31,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the workers are ended too
     try:
         app(prog_name="difftest")
-    except InputError as error:
+    except (InputError, OSError) as error:  # such as a full disk
         from difftest.cli.console import complain
 
         complain(str(error))

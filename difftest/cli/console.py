@@ -31,4 +31,4 @@ def collect(records: Iterable[Record], names: list[str]) -> list[Record]:
     except KeyboardInterrupt:
         complain(f"interrupted; the {len(done)} finished of {len(names)} are saved")
         raise
-    return [done[name] for name in names]
+    return [done[name] for name in names if name in done]

@@ -21,6 +21,8 @@ def compare(
     memory_mode: options.MemoryMode = None,
     sram_budget: options.SramBudget = None,
     flash_budget: options.FlashBudget = None,
+    unplanned_io: options.UnplannedIo = False,
+    min_sqnr: options.MinSqnr = None,
     keep_io: options.KeepIo = False,
     disable_pass: options.DisablePass = None,
     jobs: options.Jobs = None,
@@ -44,6 +46,8 @@ def compile_only(
     memory_mode: options.MemoryMode = None,
     sram_budget: options.SramBudget = None,
     flash_budget: options.FlashBudget = None,
+    unplanned_io: options.UnplannedIo = False,
+    min_sqnr: options.MinSqnr = None,
     keep_io: options.KeepIo = False,
     disable_pass: options.DisablePass = None,
     jobs: options.Jobs = None,
@@ -67,23 +71,29 @@ def _run(
 ) -> None:
     from rich.console import Console
 
-    from difftest.cli.console import collect
+    from difftest.cli.console import collect, complain
     from difftest.errors import InputError
     from difftest.frontends.sources import parse_models
     from difftest.harness import output
     from difftest.harness.runner import Runner
     from difftest.harness.settings import Settings
-    from difftest.records.status import is_well
+    from difftest.records.status import can_ship, is_well
+    from difftest.report import folder
     from difftest.report.terminal import printable, show_model
 
     settings = Settings.of(disable_pass=disable_pass or (), **choices)
-    sources = parse_models(models)
-    if settings.tflite and len(sources) > 1:
+    if settings.tflite and len(models) > 1:
         raise InputError("--tflite is the reference for one model; compare the others apart")
-    with Runner.start(output.start_log(out), jobs, not no_cache, scheduler) as runner:
-        records = collect(output.run_models(runner, sources, settings, out), [source.name for source in sources])
+    refusals: list[InputError] = []
+    sources, records = parse_models(models, refusals.append), []
+    if sources:
+        with Runner.start(output.start_log(out), jobs, not no_cache, scheduler) as runner:
+            finished = output.run_models(runner, sources, settings, out, refusals.append)
+            records = collect(finished, [source.name for source in sources])
     for record in records:
         show_model(Console(), record)
-        folder = out / record["case"]
-        print(printable(f"Wrote {folder}: {', '.join(sorted(file.name for file in folder.iterdir()))}"), end="\n\n")
-    raise Exit(0 if all(map(is_well, records)) else 1)
+        written = ", ".join(file.name for file in folder.own_files(out / record["case"]))
+        print(printable(f"Wrote {out / record['case']}: {written}"), end="\n\n")
+    for refusal in refusals:
+        complain(str(refusal))
+    raise Exit(2 if refusals else 0 if all(is_well(record) and can_ship(record) for record in records) else 1)

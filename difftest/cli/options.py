@@ -20,13 +20,17 @@ Target = Annotated[str, Option("--target", metavar="NAME", help="The NPU and its
 VelaConfig = Annotated[Path | None, _in("Board", "--vela-config", "FILE", "Your own vela.ini.")]
 SystemConfig = Annotated[str | None, _in("Board", "--system-config", "NAME", "A System_Config of the vela.ini.")]
 MemoryMode = Annotated[str | None, _in("Board", "--memory-mode", "NAME", "A Memory_Mode of the vela.ini.")]
-SramBudget = Annotated[str | None, _in("Board", "--sram-budget", "SIZE", "The most SRAM, such as 256K.")]
-FlashBudget = Annotated[str | None, _in("Board", "--flash-budget", "SIZE", "The most flash, such as 1M.")]
+SramBudget = Annotated[
+    str | None, _in("Board", "--sram-budget", "SIZE", "The most RAM for one inference, such as 256K.")
+]
+FlashBudget = Annotated[str | None, _in("Board", "--flash-budget", "SIZE", "The largest .pte, such as 1M.")]
+UnplannedIo = Annotated[bool, _in("Board", "--unplanned-io", None, "Firmware supplies the input and output buffers.")]
 
 Calibration = Annotated[Path | None, _in("Data", "--calibration", "PATH", "Real samples: a .npy, .npz or folder.")]
 Labels = Annotated[Path | None, _in("Data", "--labels", "FILE", "The samples' classes, for top-1 accuracy.")]
 Tflite = Annotated[Path | None, _in("Data", "--tflite", "FILE", "Your int8 .tflite as the reference, not the twin.")]
 
+MinSqnr = Annotated[float | None, _in("Search", "--min-sqnr", "DB", "The least SQNR that you accept.")]
 KeepIo = Annotated[bool, _in("Search", "--keep-io", None, "Keep the model's own input and output layout.")]
 DisablePass = Annotated[list[str] | None, _in("Search", "--disable-pass", "NAME", "Leave a pass out. Repeatable.")]
 

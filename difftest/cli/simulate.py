@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
 
 def simulate(
@@ -24,7 +24,4 @@ def simulate(
     try:
         simulator.simulate(program, [*(inputs or ()), *(more or ())], output)
     except SimulationError as error:
-        from difftest.cli.console import complain
-
-        complain(f"{program}: {error}")
-        raise Exit(1) from error
+        raise InputError(f"{program} is damaged or miscompiled: {error}") from error

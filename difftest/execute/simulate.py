@@ -5,7 +5,6 @@ import pickle
 import subprocess
 import sys
 import tempfile
-import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,6 +13,7 @@ import numpy as np
 from difftest.errors import InputError
 from difftest.execute.errors import SimulationError, Unsupported
 from difftest.execute.program import load
+from difftest.support.arrays import DAMAGED_ARRAY
 
 
 def simulate(program: Path, inputs: Sequence[Path], output: Path) -> None:
@@ -42,7 +42,7 @@ def _read_array(path: Path) -> np.ndarray:
         array = np.load(path, allow_pickle=False)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
-    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile) as error:
+    except (*DAMAGED_ARRAY, MemoryError) as error:
         raise InputError(f"{path} is not a complete .npy file of numbers") from error
     if not isinstance(array, np.ndarray):
         array.close()

@@ -6,7 +6,10 @@ from dataclasses import dataclass
 STEADY_VALUES = 2000
 _SPANNING_VALUES = 16_000  # With so many normal values, what lies beyond them costs a tenth of int8's rounding.
 _MOST_CALIBRATION = 256
+_MOST_SEARCH = 96
 _SIMULATION_SECONDS = 3.0
+_HELD_OUT_SECONDS = 30.0  # for each leg, on a user's own samples
+_MOST_HELD_OUT_VALUES = 64_000_000
 _MOST_VALUES = 16_000_000  # in one batch, inputs and outputs together
 
 
@@ -22,10 +25,13 @@ class Work:
     macs: int
 
     @property
-    def affordable(self) -> int:
+    def seconds(self) -> float:
         """The rates are the simulator's, roughly. They are constants so that counts are the same everywhere."""
-        seconds = 3e-4 * self.operators + 8e-8 * self.tensor_values + 1e-9 * self.macs
-        return int(min(_SIMULATION_SECONDS / max(seconds, 1e-4), _MOST_VALUES / self.boundary_values))
+        return max(3e-4 * self.operators + 8e-8 * self.tensor_values + 1e-9 * self.macs, 1e-4)
+
+    @property
+    def affordable(self) -> int:
+        return int(min(_SIMULATION_SECONDS / self.seconds, _MOST_VALUES / self.boundary_values))
 
 
 def for_synthetic(work: Work) -> tuple[int, int, int]:
@@ -40,11 +46,12 @@ def for_synthetic(work: Work) -> tuple[int, int, int]:
 
 
 def for_given(work: Work, available: int, labelled: bool) -> tuple[int, int, int]:
-    """The same for a user's three or more samples. Labels earn a larger held-out share, for a finer top-1."""
-    most_held_out = _within(work.affordable * (4 if labelled else 1), 8, 1000 if labelled else 256)
-    evaluation = _within(available // (3 if labelled else 4), 1, most_held_out)
-    search = _within(available // 8, 1, for_synthetic(work)[1])
-    return min(available - evaluation - search, _within(8 * work.affordable, 32, _MOST_CALIBRATION)), search, evaluation
+    """The same for a user's three or more samples. All that the other two leave are held out, as time allows."""
+    search = _within(available // 8, 1, _within(work.affordable, for_synthetic(work)[1], _MOST_SEARCH))
+    share = available // 3 if labelled else available - search - max(available // 4, 1)
+    calibration = _within(min(share, 8 * work.affordable), min(share, 32), _MOST_CALIBRATION)
+    most = min(_HELD_OUT_SECONDS / work.seconds, _MOST_HELD_OUT_VALUES / work.boundary_values)
+    return calibration, search, min(available - calibration - search, max(int(most), 8))
 
 
 def _within(count: int, least: int, most: int) -> int:

@@ -20,6 +20,7 @@ from difftest.numerics.score import top1
 from difftest.support import stage
 
 _MOST_HELD = 4
+_FEW_INPUT_VALUES = 256
 _held: dict[str, ExportedProgram] = {}
 
 
@@ -49,6 +50,8 @@ def load(source: Source, data: Data) -> Loaded:
         },
         None if held_out.labels is None else top1(held_out.outputs[0], held_out.labels),
         list(dict.fromkeys([*getattr(source, "warnings", ()), *model.warnings, *sampled.warnings])),
+        [i for i in range(len(held_out.outputs)) if not all(np.isfinite(each.outputs[i]).all() for each in batches)],
+        [sum(x.size for x in model.examples) > max(_FEW_INPUT_VALUES, 16 * y[0].size) for y in held_out.outputs],
     )
     # A user's factory may give other weights when it is called again, so its program is what travels.
     again = Saved(source.name, program.saved(model.program)) if isinstance(source, Factory) else source

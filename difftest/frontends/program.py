@@ -17,6 +17,7 @@ from torch.utils import _pytree as pytree
 from difftest.errors import InputError
 from difftest.frontends import inference, limits
 from difftest.frontends.factories import first_line
+from difftest.frontends.rehearsal import rehearse
 from difftest.ir.origins import mark_origins, operator_name
 
 _OTHER_FLOATS = (torch.float64, torch.float16, torch.bfloat16)
@@ -50,6 +51,7 @@ def from_factory(made: Any) -> Model:
     if any(map(torch.nn.parameter.is_lazy, stored)):
         module(*args, **kwargs)
     _plain_state(module)
+    rehearse(module, args, kwargs)
     model = normalised(_export(module, args, kwargs))
     return Model(model.program, model.examples, model.input_names, [*warnings, *model.warnings])
 
@@ -111,6 +113,7 @@ def normalised(program: ExportedProgram) -> Model:
             warnings.append(f"The NPU needs static shapes, so the dynamic inputs are fixed at {shapes}.")
         program = _export(flat, tuple(filter(_is_tensor, leaves)), {})
         limits.check_program(program)
+    limits.check_fixed_sizes(program)
     if not program.graph_signature.user_outputs:
         raise InputError("the model returns no tensor")
     return Model(program, [leaf.numpy() for leaf in leaves if _is_tensor(leaf)], names, warnings)

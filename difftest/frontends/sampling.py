@@ -10,12 +10,16 @@ from torch.utils import _pytree as pytree
 
 from difftest.errors import InputError
 from difftest.frontends import counts, given, limits
+from difftest.frontends.branches import output_branches
+from difftest.frontends.contradictions import contradictions
 from difftest.frontends.factories import first_line
+from difftest.frontends.labels import read_labels
 from difftest.frontends.program import Model
 from difftest.frontends.sources import Data
 from difftest.frontends.synthetic import draw_like
 from difftest.ir.origins import operator_name
 from difftest.numerics.samples import Batch, Samples
+from difftest.numerics.slices import find_slices
 
 if TYPE_CHECKING:
     from difftest.models import Pair
@@ -49,9 +53,10 @@ def sample(model: Model, data: Data, pair: "Pair | None" = None) -> Sampled:
         inputs = given.read_samples(data.calibration, model.examples, model.input_names)
         available = len(inputs[0])
         if data.labels is not None:
-            labels = given.read_labels(data.labels, available, _outputs(module, [x[:1] for x in inputs])[0][0])
+            first = _outputs(module, [x[:1] for x in inputs])[0][0]
+            labels, warnings = read_labels(data.labels, available, first, lambda: _outputs(module, inputs)[0])
         parts = _split(available, work, labels is not None)
-        warnings += _too_few(parts, work)
+        warnings += _too_few(parts, work) + contradictions(inputs, model.examples, model.input_names)
 
     state = [tensor.clone() for tensor in module.buffers()]
     batches = []
@@ -60,7 +65,9 @@ def sample(model: Model, data: Data, pair: "Pair | None" = None) -> Sampled:
         batches.append(Batch(chosen, _outputs(module, chosen), None if labels is None else labels[part]))
     if not all(torch.allclose(a, b, 0, 0, equal_nan=True) for a, b in zip(state, module.buffers(), strict=True)):
         raise InputError("the model changes its buffers as it runs; take that state as an input and return it")
-    return Sampled(Samples(*batches), warnings + _about_outputs(batches[2]))
+    seen = [np.concatenate(arrays) for arrays in zip(batches[0].outputs, batches[1].outputs, strict=True)]
+    slices = find_slices(seen, output_branches(model.program))
+    return Sampled(Samples(batches[0], batches[1], batches[2], slices), warnings + _about_outputs(batches[2]))
 
 
 def _split(available: int, work: counts.Work, labelled: bool) -> list[np.ndarray]:
@@ -88,9 +95,7 @@ def _too_few(parts: list[np.ndarray], work: counts.Work) -> list[str]:
 def _about_outputs(batch: Batch) -> list[str]:
     warnings = []
     for index, output in enumerate(batch.outputs):
-        if not np.isfinite(output).all():
-            warnings.append(f"Output {index} of the float model has NaN or infinite values; they are not scored.")
-        elif len(output) > 1 and (output == output[0]).all():
+        if len(output) > 1 and (output == output[0]).all():
             warnings.append(f"Output {index} is the same for every sample, so its SQNR says little.")
     return warnings
 
@@ -113,7 +118,7 @@ def _work(model: Model) -> counts.Work:
         if name.startswith(("conv", "linear")) and len(node.all_input_nodes) > 1:
             weight = node.all_input_nodes[1]
             macs += size * _size(weight) // weight.meta["val"].shape[0]
-        elif name in ("gru", "lstm", "rnn_tanh", "rnn_relu"):  # unrolled, step by step
+        elif name in limits.RECURRENT:  # unrolled, step by step
             operators += 8 * max(node.all_input_nodes[0].meta["val"].shape[:2]) * len(node.args[2])
     outputs = [_size(node) for node in program.graph.output_node().args[0]]
     inputs = [example.size for example in model.examples]

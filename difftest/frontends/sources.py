@@ -2,12 +2,12 @@
 
 import zipfile
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, TypeAlias
 
-from difftest.errors import InputError
+from difftest.errors import InputError, reraise
 from difftest.numerics.samples import Samples
 from difftest.records.schema import SampleCounts
 
@@ -74,6 +74,8 @@ class Facts:
     samples: SampleCounts
     top1: float | None
     warnings: list[str]
+    not_finite: list[int] = field(default_factory=list)  # the outputs in which the float model has NaN or infinities
+    averages: list[bool] = field(default_factory=list)  # for each output, whether far more values go in than come out
 
 
 @dataclass(frozen=True)
@@ -96,8 +98,13 @@ def existing(name: Path | str, folder_too: bool = False) -> Path:
     return path.absolute()
 
 
-def parse_models(arguments: Sequence[str]) -> list[Saved | Factory]:
-    sources = [parse_model(argument) for argument in arguments]
+def parse_models(arguments: Sequence[str], refuse: Callable[[InputError], None] = reraise) -> list[Saved | Factory]:
+    sources = []
+    for argument in arguments:
+        try:
+            sources.append(parse_model(argument))
+        except InputError as error:
+            refuse(error)
     for name, count in Counter(source.name.casefold() for source in sources).items():
         if count > 1:
             alike = " and ".join(str(source.argument) for source in sources if source.name.casefold() == name)
@@ -140,5 +147,9 @@ def _check_archive(path: Path, shown: str) -> None:
     names = {member.filename.rpartition("/")[2] for member in members}
     if not names & {"archive_format", "serialized_exported_program.json"}:
         found = "a state dict or a pickled module" if "data.pkl" in names else "some other archive"
-        found = "TorchScript" if "constants.pkl" in names else found
+        if "constants.pkl" in names:
+            raise InputError(
+                f"{shown} is TorchScript, which torch.export cannot trace; build the nn.Module from its source, load "
+                f"torch.jit.load(FILE).state_dict() into it, then {HOW_TO_EXPORT}"
+            )
         raise InputError(f"{shown} is {found}, not an exported program; build the model, then {HOW_TO_EXPORT}")

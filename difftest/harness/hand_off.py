@@ -1,25 +1,43 @@
-"""The C header of a model's folder. Its self-test runs in a worker, since CPU operators need torch's kernels."""
+"""The last stage for a user's model: its C header. The self-test runs in a worker, as CPU operators need torch."""
 
+from dataclasses import replace
+
+from difftest.frontends.sources import Loaded
+from difftest.harness import fingerprint
+from difftest.harness.cache import key
+from difftest.harness.intake import Model
+from difftest.harness.jobs import Jobs
 from difftest.harness.outcome import Outcome
-from difftest.harness.workers import Failure
+from difftest.harness.workers import Done, Failure, Job
 from difftest.report import header
-from difftest.report.header import SelfTest
+
+_SELF_TEST = "difftest.harness.self_test:run"
 
 
-def header_for(outcome: Outcome) -> dict[str, bytes]:
-    """The header by its file name. Where a program gets none, a note in the record says why."""
+def with_header(outcome: Outcome, model: Model, jobs: Jobs) -> Outcome:
+    """Where a program gets no header, a note in the record says why."""
     record, files = outcome.record, outcome.files
     tuned, io = record["legs"]["tuned"], record["io"]
-    if outcome.case is None or io is None or "model.pte" not in files:
-        return {}
+
+    def without(why: str) -> Outcome:
+        return replace(outcome, record={**record, "notes": [*record["notes"], f"There is no {header.FILE}, {why}"]})
+
+    if io is None or "model.pte" not in files:
+        return outcome
     if tuned["wrong"]:
-        record["notes"].append(f"There is no {header.FILE}, since its self-test would pass a wrong program.")
-        return {}
+        return without("since its self-test would pass a wrong program.")
     tosa = None
     if tuned["executed_by"] != "u55":
         tosa = [files[f"delegate-{index}.tosa"] for index in range(tuned["partitions"] or 0)]
-    test = outcome.case.on_sample("self-test", "difftest.harness.self_test:run", files["model.pte"], tosa, io)
+    program = files["model.pte"], tosa, io
+
+    def run(loaded: Loaded) -> Done | Failure:
+        return jobs.run(
+            Job("torch", _SELF_TEST, (*program, loaded.samples.evaluation.first(1).inputs), (), "self-test")
+        )
+
+    test = jobs.value(key(_SELF_TEST, fingerprint.of_stage("stock"), model.facts.digest, program), model.then(run))
     if isinstance(test, Failure):
-        record["notes"].append(f"There is no {header.FILE}, since its self-test could not be made: {test.message}")
-        return {}
-    return {header.FILE: header.render(record, files["model.pte"], SelfTest(*test)).encode()}
+        return without(f"since its self-test could not be made: {test.message}")
+    text = header.render(record, files["model.pte"], header.SelfTest(*test))
+    return replace(outcome, files=files | {header.FILE: text.encode()})

@@ -4,14 +4,16 @@ import shlex
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
-from difftest.frontends.sources import Source
-from difftest.harness import fingerprint, verdict
-from difftest.harness.case import Case, Timed
+from difftest.backends.executorch import patches
+from difftest.frontends.sources import Facts, Source
+from difftest.harness import fingerprint, usable, verdict
+from difftest.harness.jobs import Timed
 from difftest.harness.legs.ranking import rank
 from difftest.harness.legs.result import LegResult
 from difftest.harness.settings import Settings
 from difftest.models import Pair
 from difftest.records.schema import SCHEMA, Record
+from difftest.search.goals import Bounds
 
 
 @dataclass(frozen=True)
@@ -21,11 +23,10 @@ class Outcome:
     record: Record
     files: dict[str, bytes]
     results: dict[str, LegResult] = field(default_factory=dict)  # before stock's program may stand in for tuned's
-    case: Case | None = field(default=None, repr=False, compare=False)
 
 
-def assemble(case: Case, legs: dict[str, Timed]) -> Outcome:
-    settings, facts, target = case.settings, case.facts, case.settings.target
+def assemble(source: Source, facts: Facts | None, settings: Settings, legs: dict[str, Timed]) -> Outcome:
+    target = settings.target
     results = {name: timed.result for name, timed in legs.items()}
     tflite, notes = results.get("tflite"), []
     bounds = verdict.bounds(tflite, settings.sram_budget, settings.flash_budget)
@@ -34,17 +35,19 @@ def assemble(case: Case, legs: dict[str, Timed]) -> Outcome:
         results[name] = replace(results[name], leg={**results[name].leg, "versions": versions})
     if elsewhere:
         notes.append(_where(elsewhere, results))
-    elif rank(results["stock"], bounds) < rank(results["tuned"], bounds) and not results["stock"].leg["wrong"]:
-        notes.append(_why_stock(results["tuned"]))
+    elif _stock_is_better(results["stock"], results["tuned"], settings, bounds):
+        notes.append("tuned is stock's program, which is better than any that the search found.")
         results["tuned"] = replace(results["stock"], leg={**results["stock"].leg, "passes": []})
     tuned = results["tuned"]
     judgement = verdict.judge(tuned, tflite)
+    finding = usable.judge(tuned, facts, settings.min_sqnr)
     if not target.is_u55:
         notes.append(f"There is no simulator for the {target.name}, so numerics are from before Vela.")
     record: Record = {
         "schema": SCHEMA,
-        "case": case.source.name,
-        "family": case.source.family if isinstance(case.source, Pair) else None,
+        "case": source.name,
+        "family": source.family if isinstance(source, Pair) else None,
+        "usable": finding.usable,
         "verdict": judgement.verdict,
         "reason": judgement.reason,
         "target": target.name,
@@ -62,14 +65,14 @@ def assemble(case: Case, legs: dict[str, Timed]) -> Outcome:
         "samples": facts.samples if facts else None,
         "float_top1": facts.top1 if facts else None,
         "operators": facts.operators if facts else [],
-        "warnings": facts.warnings if facts else [],
+        "warnings": [*(facts.warnings if facts else []), *finding.warnings, *patches.why_off()],
         "notes": [*judgement.notes, *notes],
-        "command": _command(case.source, settings),
+        "command": _command(source, settings),
         "seconds": {name: round(timed.seconds, 2) for name, timed in legs.items()},
         "cached": [name for name, timed in legs.items() if timed.cached],
     }
     files = (tflite.files if tflite else {}) | tuned.files
-    return Outcome(record, files, {name: timed.result for name, timed in legs.items()}, case)
+    return Outcome(record, files, {name: timed.result for name, timed in legs.items()})
 
 
 def _versions(elsewhere: dict[str, dict[str, str]]) -> dict[str, str]:
@@ -88,10 +91,10 @@ def _where(elsewhere: Collection[str], legs: Collection[str]) -> str:
     return f"The other toolchain compiled {' and '.join(elsewhere)}.{kept}"
 
 
-def _why_stock(tuned: LegResult) -> str:
-    if tuned.leg["error"]:
-        return f"tuned is stock's program, since the search failed at {tuned.leg['stage']}: {tuned.leg['error']}"
-    return "tuned is stock's program, which is better than any that the search found."
+def _stock_is_better(stock: LegResult, tuned: LegResult, settings: Settings, bounds: Bounds) -> bool:
+    """A failure of tuned stays a failure, and stock's program knows nothing of the options that change its form."""
+    failed = tuned.leg["error"] or tuned.leg["wrong"]
+    return not failed and not settings.options.unplanned_io and rank(stock, bounds) < rank(tuned, bounds)
 
 
 def _command(source: Source, settings: Settings) -> str | None:

@@ -1,11 +1,10 @@
 """Running cases into an output folder."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from difftest.errors import InputError
+from difftest.errors import InputError, reraise
 from difftest.frontends.sources import Factory, Saved
-from difftest.harness import hand_off
 from difftest.harness.runner import Runner
 from difftest.harness.settings import Settings
 from difftest.models import Pair
@@ -43,16 +42,30 @@ def run_corpus(runner: Runner, pairs: Sequence[Pair], settings: Settings, out: P
         _write(out / RECORDS, mode, "")
 
 
-def run_models(runner: Runner, models: Sequence[Saved | Factory], settings: Settings, out: Path) -> Iterator[Record]:
-    """Each model's folder is written before its record is yielded."""
+def run_models(
+    runner: Runner,
+    models: Sequence[Saved | Factory],
+    settings: Settings,
+    out: Path,
+    refuse: Callable[[InputError], None] = reraise,
+) -> Iterator[Record]:
+    """Each model's folder is written before its record is yielded. `refuse` gets the errors of single models."""
     files = [model.file if isinstance(model, Factory) else model.content for model in models]
     read = (*files, settings.tflite, settings.data.calibration, settings.data.labels, settings.target.config)
+    accepted = []
     for model in models:
-        folder.check_replaceable(out / model.name, tuple(path for path in read if isinstance(path, Path)))
-    for outcome in runner.each(models, settings):
-        files_of_model = outcome.files | hand_off.header_for(outcome)
-        folder.write(out / outcome.record["case"], outcome.record, files_of_model)
-        yield outcome.record
+        try:
+            folder.check_writable(out / model.name, [path for path in read if isinstance(path, Path)])
+            accepted.append(model)
+        except InputError as error:
+            refuse(error)
+    for outcome in runner.each(accepted, settings, True, refuse):
+        try:
+            record = folder.write(out / outcome.record["case"], outcome.record, outcome.files)
+        except InputError as error:
+            refuse(error)
+        else:
+            yield record
 
 
 def _write(path: Path, mode: str, text: str) -> None:

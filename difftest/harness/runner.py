@@ -1,24 +1,26 @@
 """Many cases on one set of workers."""
 
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
-from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Self
 
 import psutil
 
-from difftest.errors import InputError
+from difftest.errors import InputError, reraise
 from difftest.frontends.sources import Source
-from difftest.harness import fingerprint
+from difftest.harness import fingerprint, stages
 from difftest.harness.cache import Cache, default_folder
-from difftest.harness.case import Case
+from difftest.harness.hand_off import with_header
+from difftest.harness.intake import Model, take_in
+from difftest.harness.jobs import Jobs, Timed
 from difftest.harness.legs.result import LegResult
 from difftest.harness.outcome import Outcome, assemble
 from difftest.harness.settings import Settings
-from difftest.harness.workers import Workers
+from difftest.harness.workers import Failure, Workers
 from difftest.harness.workers.local import LocalWorkers
 from difftest.numerics.samples import Samples
 
@@ -66,25 +68,49 @@ class Runner:
         self._workers.close()
         self._threads.shutdown()
 
-    def submit(self, source: Source, settings: Settings) -> Future[Outcome]:
-        return self._threads.submit(_finish, Case(source, settings, self._workers, self._cache))
+    def submit(self, source: Source, settings: Settings, header: bool = False) -> Future[Outcome]:
+        return self._threads.submit(self._outcome, source, settings, header)
 
     def some_legs(self, source: Source, settings: Settings, wanted: Collection[str]) -> dict[str, LegResult]:
         """Only the `wanted` legs, unjudged. The calling thread waits for them."""
-        case = Case(source, replace(settings, reference="tflite" in wanted), self._workers, self._cache)
-        return {name: timed.result for name, timed in case.legs([leg for leg in wanted if leg != "tflite"]).items()}
+        _, _, legs = self._compile(source, settings, wanted)
+        return {name: timed.result for name, timed in legs.items()}
 
     def samples(self, source: Source, settings: Settings) -> Samples | None:
-        return Case(source, replace(settings, reference=False), self._workers, self._cache).samples()
+        model = take_in(source, settings.data, self._jobs(source, settings))
+        loaded = model if isinstance(model, Failure) else model.fetch()
+        return None if isinstance(loaded, Failure) else loaded.samples
 
-    def each(self, sources: Sequence[Source], settings: Settings) -> Iterator[Outcome]:
-        """Outcomes as they finish. Users' models are all loaded first, so bad input is found before any result."""
-        cases = [Case(source, settings, self._workers, self._cache) for source in sources]
-        for loading in as_completed(self._threads.submit(case.load) for case in cases if not case.source_is_generated):
-            loading.result()
-        for finished in as_completed(self._threads.submit(_finish, case) for case in cases):
-            yield finished.result()
+    def each(
+        self,
+        sources: Sequence[Source],
+        settings: Settings,
+        header: bool = False,
+        refuse: Callable[[InputError], None] = reraise,
+    ) -> Iterator[Outcome]:
+        """Outcomes as they finish. `refuse` gets the error of each model that is bad input."""
+        for finished in as_completed(self.submit(source, settings, header) for source in sources):
+            try:
+                outcome = finished.result()
+            except InputError as error:
+                refuse(error)
+            else:
+                yield outcome
 
+    def _jobs(self, source: Source, settings: Settings) -> Jobs:
+        return Jobs(source.name, self._workers, self._cache, settings.timeout)
 
-def _finish(case: Case) -> Outcome:
-    return assemble(case, case.legs())
+    def _compile(
+        self, source: Source, settings: Settings, wanted: Collection[str]
+    ) -> tuple[Jobs, Model | Failure, dict[str, Timed]]:
+        jobs = self._jobs(source, settings)
+        warm = partial(self._workers.warm, stages.tflite_job(settings)) if "tflite" in wanted else tuple
+        model = take_in(source, settings.data, jobs, warm)
+        return jobs, model, stages.compile_legs(model, settings, jobs, wanted)
+
+    def _outcome(self, source: Source, settings: Settings, header: bool) -> Outcome:
+        jobs, model, legs = self._compile(source, settings, ["tflite"] * settings.reference + ["stock", "tuned"])
+        if isinstance(model, Failure):
+            return assemble(source, None, settings, legs)
+        outcome = assemble(source, model.facts, settings, legs)
+        return with_header(outcome, model, jobs) if header else outcome

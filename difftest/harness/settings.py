@@ -1,5 +1,6 @@
 """The choices that apply to every case of a run, checked once."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -30,6 +31,7 @@ class Settings:
     timeout: float = DEFAULT_TIMEOUT
     flags: tuple[str, ...] = ()
     toolchain: Toolchain | None = None
+    min_sqnr: float | None = None
 
     def toolchain_of(self, leg: str) -> Toolchain | None:
         """None where the leg runs in this environment."""
@@ -53,6 +55,8 @@ class Settings:
         disable_pass: Sequence[str] = (),
         timeout: float | None = None,
         toolchain: Path | str | None = None,
+        min_sqnr: float | None = None,
+        unplanned_io: bool = False,
     ) -> Self:
         """From the options as a user gives them."""
         sram, flash = _bytes(sram_budget, "--sram-budget"), _bytes(flash_budget, "--flash-budget")
@@ -62,6 +66,8 @@ class Settings:
             raise InputError("--tflite is a reference to compare with, so it goes with `compare`")
         if timeout is not None and not timeout > 0:
             raise InputError("--timeout must be above zero")
+        if min_sqnr is not None and not math.isfinite(min_sqnr):
+            raise InputError("--min-sqnr takes a number of decibels, such as 20")
         disabled = _known_passes([disable_pass] if isinstance(disable_pass, str) else disable_pass)
         arena = [] if sram is None else [f"--arena-cache-size={sram}"]
         given = {
@@ -75,12 +81,14 @@ class Settings:
             "--calibration": calibration,
             "--labels": labels,
             "--toolchain": toolchain,
+            "--min-sqnr": min_sqnr,
         }
         flags = [word for flag, value in given.items() if value is not None for word in (flag, str(value))]
-        flags += ["--keep-io"] * keep_io + [word for name in disabled for word in ("--disable-pass", name)]
+        flags += ["--keep-io"] * keep_io + ["--unplanned-io"] * unplanned_io
+        flags += [word for name in disabled for word in ("--disable-pass", name)]
         return cls(
             Target.named(target, vela_config, system_config, memory_mode, arena),
-            Options(keep_io, disabled),
+            Options(keep_io, disabled, unplanned_io),
             Data(
                 None if calibration is None else existing(calibration, folder_too=True),
                 None if labels is None else existing(labels),
@@ -92,6 +100,7 @@ class Settings:
             timeout or DEFAULT_TIMEOUT,
             tuple(flags),
             None if toolchain is None else Toolchain.at(toolchain),
+            min_sqnr,
         )
 
 

@@ -76,7 +76,7 @@ def judge(tuned: LegResult, tflite: LegResult | None) -> Judgement:
 
 
 def budgets(leg: Leg, sram: int | None, flash: int | None) -> dict[str, Budget]:
-    given = {"sram": (sram, leg["sram_bytes"]), "flash": (flash, leg["flash_bytes"])}
+    given = {"sram": (sram, leg["ram_bytes"]), "flash": (flash, leg["file_bytes"])}
     return {
         name: {"limit_bytes": limit, "used_bytes": used, "met": used is not None and used <= limit}
         for name, (limit, used) in given.items()

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from difftest.numerics.slices import Slice
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -21,9 +23,12 @@ class Batch:
         for index in range(len(self)):
             yield tuple(np.asarray(array[index]) for array in self.inputs)
 
+    def __getitem__(self, part: slice) -> "Batch":
+        labels = None if self.labels is None else self.labels[part]
+        return Batch([array[part] for array in self.inputs], [array[part] for array in self.outputs], labels)
+
     def first(self, count: int) -> "Batch":
-        labels = None if self.labels is None else self.labels[:count]
-        return Batch([array[:count] for array in self.inputs], [array[:count] for array in self.outputs], labels)
+        return self[:count]
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,7 @@ class Samples:
     calibration: Batch
     search: Batch
     evaluation: Batch
+    slices: Sequence[Slice] = ()
 
 
 def transposed(arrays: Sequence[np.ndarray], permutations: Sequence[Sequence[int]]) -> list[np.ndarray]:

@@ -89,6 +89,16 @@ def _output(expected: np.ndarray, actual: np.ndarray, limits: tuple[float, float
 
 def top1(outputs: np.ndarray, labels: np.ndarray) -> float:
     """`outputs` has, for each label, either class scores or the class itself."""
-    rows = outputs.reshape(labels.size, -1)
-    predicted = rows[:, 0] if outputs.dtype.kind != "f" else rows.argmax(1)
-    return round(float((predicted == labels.reshape(-1)).mean()), 4)
+    return round(float((predictions(outputs, labels.size) == labels.reshape(-1)).mean()), 4)
+
+
+def predictions(outputs: np.ndarray, count: int) -> np.ndarray:
+    rows = outputs.reshape(count, -1)
+    return rows[:, 0].astype(np.int64) if outputs.dtype.kind != "f" else rows.argmax(1)
+
+
+def wilson_interval(share: float, count: int) -> list[float]:
+    """Where the true share lies, with 95% confidence."""
+    z2 = 1.96**2 / count
+    half = np.sqrt(z2 * share * (1 - share) + z2**2 / 4)
+    return [round(float((share + z2 / 2 + side * half) / (1 + z2)), 4) for side in (-1, 1)]

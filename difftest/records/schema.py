@@ -50,6 +50,7 @@ class Tensor(TypedDict):
 class Io(TypedDict):
     inputs: list[Tensor]
     outputs: list[Tensor]
+    unplanned: NotRequired[bool]  # whether firmware must supply their buffers
 
 
 class KeptPass(TypedDict):
@@ -67,6 +68,23 @@ class DeclinedPass(TypedDict):
     reason: str
 
 
+class PeakTensor(TypedDict):
+    """A tensor that is alive while the layer that needs the most SRAM runs."""
+
+    module: str
+    source: str
+    op: str
+    shape: list[int]
+    bytes: int
+
+
+class SliceAccuracy(TypedDict):
+    """An output, or a part of one that holds a quantity of its own. SQNR is about its mean."""
+
+    name: str
+    sqnr_db: float
+
+
 class Leg(TypedDict, total=False):
     error: str | None
     stage: str | None  # where the error arose
@@ -81,11 +99,18 @@ class Leg(TypedDict, total=False):
     sram_bytes: int | None
     flash_bytes: int | None
     planned_bytes: int | None
+    scratch_bytes: int | None
+    ram_bytes: int | None
+    file_bytes: int | None
+    peak_tensors: list[PeakTensor]
+    missing_kernels: list[str]
     sqnr_db: float | None
     rounding_db: float | None  # SQNR without the outputs that lie beyond the quantised range
     clipped_share: float | None
     agreement: float | None  # of integer outputs
     top1: float | None
+    top1_interval: list[float] | None  # of 95% confidence
+    slices: list[SliceAccuracy]
     stage_sqnr_db: dict[str, float]  # "fake_quantised", then "tosa" or "tflite", then "command_stream"
     executed_by: Literal["u55", "tosa", "tflite"] | None
     layers: list[Layer]
@@ -125,6 +150,11 @@ class SampleCounts(TypedDict):
     synthetic: bool
 
 
+class Usable(TypedDict):
+    ok: bool
+    reasons: list[str]
+
+
 class Record(TypedDict):
     schema: int
     case: str
@@ -146,4 +176,5 @@ class Record(TypedDict):
     command: str | None
     seconds: dict[str, float]  # what each leg took when it was compiled
     cached: list[str]  # the legs that were not compiled in this run
+    usable: NotRequired[Usable]  # absent from the first release's records
     known_gap: NotRequired[str]  # the listed cause

@@ -19,6 +19,16 @@ def shortfalls(record: Record) -> list[str]:
 
 
 def is_well(record: Record) -> bool:
-    """Whether the record leaves the exit status at 0."""
+    """Whether the record leaves the exit status of a corpus run at 0. A user's model must also be fit to ship."""
     accepted = record["verdict"] in ("parity", "no-reference") or record.get("known_gap") is not None
     return accepted and all(budget["met"] for budget in record.get("budgets", {}).values())
+
+
+def why_unusable(record: Record) -> list[str]:
+    return record["usable"]["reasons"] if "usable" in record else []
+
+
+def can_ship(record: Record) -> bool:
+    """Whether the program works, fits and loads, however it compares with TFLite's."""
+    sound = record["verdict"] not in ("error", "wrong") and not why_unusable(record)
+    return sound and all(budget["met"] for budget in record.get("budgets", {}).values())

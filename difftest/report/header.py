@@ -9,6 +9,7 @@ from urllib.parse import quote
 import numpy as np
 
 from difftest.records.schema import Record, Tensor
+from difftest.records.status import why_unusable
 from difftest.report import words
 from difftest.report.templating import environment
 
@@ -53,6 +54,7 @@ def render(record: Record, pte: bytes, test: SelfTest) -> str:
             record=record,
             tuned=tuned,
             test=test,
+            warnings=[words.printable(line) for line in (*why_unusable(record), *words.budgets(record, met=False))],
             name=identifier(record["case"]),
             executor=words.EXECUTORS[tuned["executed_by"] or "u55"],
             inputs=_ports("input", io["inputs"], test.inputs),

@@ -42,6 +42,8 @@ def _headline(record: Record) -> str:
         return "The model did not compile."
     if tuned["wrong"]:
         return "The compiled program gives wrong answers. Do not ship it."
+    if words.standing(record):
+        return "The program compiled, but it cannot do the model's job. Do not ship it."
     time = f"{words.milliseconds(record, tuned)} ms"
     if count := len(tuned["cpu_ops"]):
         return f"{count} operator{'s run' if count > 1 else ' runs'} on the CPU. The NPU's part takes {time}."

@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from difftest.records.schema import Leg, Record
+from difftest.records.status import why_unusable
 from difftest.report import advice, explain, words
 from difftest.report.words import printable
 
@@ -57,10 +58,12 @@ def show_run(console: Console, records: Sequence[Record]) -> None:
 
 def show_model(console: Console, record: Record) -> None:
     """The legs side by side, the heart of each part of report.html, then what firmware must know."""
-    heading = _styled(words.verdict(record))
+    unusable = words.standing(record)
+    heading = Text.assemble((f"{unusable.upper()}; " * bool(unusable), "bold red"), _styled(words.verdict(record)))
     console.print(Text.assemble(_text(record["case"], "bold"), ": ", heading, (f" on {words.board(record)}", "dim")))
     console.print()
-    _pairs(console, [("Note", line) for line in words.problems(record)])
+    reasons = [("Not usable", reason) for reason in why_unusable(record) if unusable]
+    _pairs(console, [*reasons, *(("Note", line) for line in words.problems(record))])
     _show_figures(console, record)
     _show_layers(console, record)
     _pairs(console, [*_fallbacks(record), *_accuracy(record), *_passes(record), *_hand_off(record)])
@@ -160,6 +163,8 @@ def _hand_off(record: Record) -> list[tuple[str, str]]:
     if (io := record["io"]) is not None:
         lines += [(f"Input {index}", words.describe_tensor(tensor)) for index, tensor in enumerate(io["inputs"])]
         lines += [(f"Output {index}", words.describe_tensor(tensor)) for index, tensor in enumerate(io["outputs"])]
+        if io.get("unplanned"):
+            lines.append(("Buffers", "firmware supplies one for each input and output; RAM in all leaves them out"))
     if record["samples"]:
         lines.append(("Samples", words.samples(record)))
     return lines + [("Warning", warning) for warning in record["warnings"]]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from difftest.records.schema import Leg, Record, Tensor
-from difftest.records.status import how_wrong
+from difftest.records.status import how_wrong, why_unusable
 
 LEGS = ("tflite", "stock", "tuned")
 EXECUTORS = {
@@ -34,6 +34,11 @@ def verdict(record: Record) -> str:
     return "compiled" if record["verdict"] == "no-reference" and "tflite" not in record["legs"] else record["verdict"]
 
 
+def standing(record: Record) -> str:
+    """What a heading says of a user's model, before its verdict."""
+    return "not usable" if why_unusable(record) and record["verdict"] not in ("error", "wrong") else ""
+
+
 def board(record: Record) -> str:
     return f"{record['target']} at {record['system']['clock_hz'] / 1e6:g} MHz"
 
@@ -48,12 +53,15 @@ def figures(record: Record) -> list[Figure]:
         ("SRAM", "memory", lambda leg: kib(leg["sram_bytes"])),
         ("Flash", "", lambda leg: kib(leg["flash_bytes"])),
         ("Planned memory", "", lambda leg: kib(leg.get("planned_bytes"))),
+        ("RAM in all", "", lambda leg: kib(leg.get("ram_bytes"))),
+        ("File", "", lambda leg: kib(leg.get("file_bytes"))),
         ("SQNR", "numerics", lambda leg: "WRONG " * leg["wrong"] + decibels(leg["sqnr_db"])),
     ]
     if any(leg.get("agreement") is not None for leg in legs):
         rows.append(("Agreement", "", lambda leg: percent(leg.get("agreement"))))
     if record["float_top1"] is not None:
         rows.append((f"Top-1 (float {record['float_top1']:.1%})", "", lambda leg: percent(leg.get("top1"))))
+        rows.append(("  95% interval", "", lambda leg: _interval(leg.get("top1_interval"))))
     return [
         Figure(
             title,
@@ -62,6 +70,10 @@ def figures(record: Record) -> list[Figure]:
         )
         for title, axis, cell in rows
     ]
+
+
+def _interval(ends: list[float] | None) -> str:
+    return "-" if ends is None else f"{ends[0] * 100:.1f}-{ends[1]:.1%}"
 
 
 def _partly(leg: Leg) -> str:
@@ -87,7 +99,38 @@ def budgets(record: Record, met: bool) -> list[str]:
         if budget["met"] == met:
             state, memory = "met" if met else "out of reach", "SRAM" if name == "sram" else name
             used = "no program" if budget["used_bytes"] is None else f"{budget['used_bytes']:,} bytes used"
-            lines.append(f"the {memory} budget of {budget['limit_bytes']:,} bytes is {state}: {used}")
+            lines.append(
+                f"the {memory} budget of {budget['limit_bytes']:,} bytes is {state}: {used}{_made_of(record, name)}"
+            )
+    if not met and not record["budgets"].get("sram", {"met": True})["met"]:
+        lines += _ram_advice(record)
+    return lines
+
+
+def _made_of(record: Record, budget: str) -> str:
+    leg = record["legs"]["tuned"]
+    if (total := leg.get("ram_bytes" if budget == "sram" else "file_bytes")) is None:
+        return ""
+    if budget == "sram":
+        parts = {"of scratch": leg.get("scratch_bytes") or 0, "of planned buffers": leg.get("planned_bytes") or 0}
+        rest = "of weights" if total - sum(parts.values()) == leg["flash_bytes"] else "of fast scratch"
+    else:
+        parts, rest = {"of weights": leg["flash_bytes"] or 0}, "of commands and container"
+    parts[rest] = total - sum(parts.values())
+    return f" ({', '.join(f'{size:,} {what}' for what, size in parts.items() if size > 0)})"
+
+
+def _ram_advice(record: Record) -> list[str]:
+    leg = record["legs"]["tuned"]
+    tensors = [
+        f"{place(each['module'], each['source']) or each['op']} {each['shape']}, {each['bytes']:,} bytes"
+        for each in leg.get("peak_tensors", [])
+    ]
+    lines = [f"at the peak, the scratch holds the results of: {'; '.join(tensors)}"] * bool(tensors)
+    if (io := record["io"]) and not io.get("unplanned") and (planned := leg.get("planned_bytes")):
+        lines.append(
+            f"if firmware already has buffers for the inputs and outputs, --unplanned-io saves up to {planned:,} bytes"
+        )
     return lines
 
 

@@ -21,6 +21,7 @@ _NUDGE_SLACK_DB = 20.0  # Each operator rounds, where the nudge is one step of t
 # rounding against a chance of clipping, so it needs the most.
 POLICIES = {Policy(0.7, 0.06): 0.0, EXTREMES: 0.3, Policy(0.7, 1.0): 1.0, Policy(4.0, 1.0): 3.0}
 _PROFILED_VALUES = 1 << 22
+_VALUES_AT_ONCE = 1 << 23
 
 
 def inputs_for(graph: Graph, batch: Batch) -> list[np.ndarray]:
@@ -32,7 +33,9 @@ def as_model_gives(graph: Graph, outputs: Sequence[np.ndarray]) -> list[np.ndarr
 
 
 def fake_quantised(model: Quantised, batch: Batch) -> list[np.ndarray]:
-    return as_model_gives(model.graph, simulate(model, inputs_for(model.graph, batch)))
+    step = max(_VALUES_AT_ONCE // max(node.size for node in model.graph.nodes), 1)
+    parts = [simulate(model, inputs_for(model.graph, batch[at : at + step])) for at in range(0, len(batch), step)]
+    return as_model_gives(model.graph, [np.concatenate(arrays) for arrays in zip(*parts, strict=True)])
 
 
 def keeps_function(graph: Graph, original: Graph, batch: Batch) -> bool:

@@ -11,12 +11,13 @@ from difftest.backends.sketch import sketch
 from difftest.backends.vela_process import VELA
 from difftest.ir.graph import Graph, Node, ancestors
 from difftest.passes.base import Pass
-from difftest.quantise.widths import match_widths
+from difftest.quantise.widths import bits_of, match_widths
 from difftest.search.settle import settle
 from difftest.targets.legality import TABLES, is_primitive
 from difftest.targets.target import Target
 
 _REFUSED = 10**6
+_CONTAINER_BYTES = 2400  # What a .pte with one delegate has beside its weights and commands, with a little to spare.
 # Vela fuses or aliases these, so a site's neighbours lie beyond them.
 _SEE_THROUGH = TABLES | {"reshape", "slice", "concat", "pad", "clamp"}
 _FURTHEST = 3
@@ -27,7 +28,8 @@ class Cost(NamedTuple):
     cpu_ops: int
     cycles: int = 0
     sram_bytes: int = 0
-    flash_bytes: int = 0
+    ram_bytes: int = 0
+    file_bytes: int = 0
     # Cycles that it is worth paying to be rid of the average pools, whose results keep their input's coarser scale.
     handicap: int = 0
 
@@ -35,8 +37,8 @@ class Cost(NamedTuple):
 class Pricer:
     """Graphs of the same structure cost one call of Vela between them."""
 
-    def __init__(self, target: Target, passes: Sequence[Pass]) -> None:
-        self._target, self._passes = target, passes
+    def __init__(self, target: Target, passes: Sequence[Pass], unplanned_io: bool = False) -> None:
+        self._target, self._passes, self._unplanned_io = target, passes, unplanned_io
         self._known: dict[bytes, Cost] = {}
 
     def __call__(self, graph: Graph) -> Cost:
@@ -51,7 +53,18 @@ class Pricer:
             return Cost(cpu_ops)
         figures = VELA.figures(tosa, self._target)
         handicap = sum(node.inputs[0].size for node in graph.nodes if node.op == "avg_pool")
-        return Cost(_REFUSED) if figures is None else Cost(cpu_ops, *figures, handicap)
+        if figures is None:
+            return Cost(_REFUSED)
+        planned = 0 if self._unplanned_io else planned_bytes(graph)
+        ram = self._target.ram_bytes(figures.scratch_bytes, figures.sram_bytes, figures.flash_bytes) + planned
+        file = figures.flash_bytes + figures.command_bytes + _CONTAINER_BYTES
+        return Cost(cpu_ops, figures.cycles, figures.sram_bytes, ram, file, handicap)
+
+
+def planned_bytes(graph: Graph) -> int:
+    """ExecuTorch's own buffers for the inputs and outputs, each aligned to 16 bytes."""
+    bits = bits_of(graph)
+    return sum(-(-node.size * bits[node] // 128) * 16 for node in (*graph.inputs, *graph.outputs))
 
 
 def signature(graph: Graph) -> bytes:

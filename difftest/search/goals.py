@@ -4,12 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 _CHANCE_DB = 1.0
+# Below these a slice of an output is of no use: about its mean, and in its changes from one sample to the next.
+LEAST_USABLE_DB = 10.0
+LEAST_RESPONSE_DB = 3.0
 
 
 @dataclass(frozen=True)
 class Options:
     keep_io: bool = False
     disabled: tuple[str, ...] = ()  # names of passes
+    unplanned_io: bool = False
 
 
 @dataclass(frozen=True)
@@ -22,13 +26,15 @@ class Bounds:
     sram_budget: int | None = None
     flash_budget: int | None = None
 
-    def excess(self, each_db: Sequence[float], cycles: int, sram_bytes: int, flash_bytes: int) -> tuple[float, ...]:
+    def excess(
+        self, each_db: Sequence[float], cycles: int, sram_bytes: int, ram_bytes: int, file_bytes: int
+    ) -> tuple[float, ...]:
         """How far figures are out of bounds, the weightiest first; all zeros if they are within."""
 
         def over(figure: int, bound: int | None) -> float:
             return 0.0 if bound is None else max(figure / max(bound, 1) - 1, 0.0)
 
-        budget = over(sram_bytes, self.sram_budget) + over(flash_bytes, self.flash_budget)
+        budget = over(ram_bytes, self.sram_budget) + over(file_bytes, self.flash_budget)
         short = max([0.0, *(bound - figure for bound, figure in zip(self.sqnr_db or (), each_db, strict=False))])
         memory, slow = over(sram_bytes, self.sram_bytes), over(cycles, self.cycles)
         # Cycles and memory are certain, but a small shortfall on the search's few samples may be chance.

@@ -104,7 +104,7 @@ class Search:
         return None
 
     def _rank(self, cost: Cost, each_db: Sequence[float] = (), margin: float = 1.0) -> tuple[float, ...]:
-        excess = self.bounds.excess(each_db, cost.cycles, cost.sram_bytes, cost.flash_bytes)
+        excess = self.bounds.excess(each_db, *cost[1:5])
         return cost.cpu_ops, *excess, (cost.cycles + cost.handicap) * margin
 
     def _best(

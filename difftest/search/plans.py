@@ -44,7 +44,7 @@ class Planner:
         self.samples = samples
         disabled = {*options.disabled, *(["channels_last_io"] if options.keep_io else [])}
         self.passes = [each for each in PASSES if each.name not in disabled]
-        self.price = Pricer(target, self.passes)
+        self.price = Pricer(target, self.passes, options.unplanned_io)
         self.start = cancel_transposes(graph)
         ideal_db = accuracy.ideal_int8(self.start, samples).each_db
         self.bounds = self._with_stand_ins(bounds, ideal_db)
@@ -78,7 +78,7 @@ class Planner:
         """The search is greedy, so an early gain can bar the only way to stay within the cycles and memory allowed."""
 
         def excess(cost: Cost) -> tuple[float, ...]:
-            return cost.cpu_ops, *self.bounds.excess((), *cost[1:4])
+            return cost.cpu_ops, *self.bounds.excess((), *cost[1:5])
 
         optional = [each for each in self.passes if each.name in plan.journal.kept and each.kind in _OPTIONAL]
         for each in optional[: self._trials // 4] if any(excess(plan.cost)[1:]) else ():
@@ -113,12 +113,12 @@ class Planner:
         return self._plan(search.run(self.start), search.journal)
 
     def _excess(self, plan: Plan) -> tuple[float, ...]:
-        return self._aim.excess(plan.score.each_db, *plan.cost[1:4])
+        return self._aim.excess(plan.score.each_db, *plan.cost[1:5])
 
     def _rank(self, plan: Plan) -> tuple[float, ...]:
         return (
             plan.cost.cpu_ops,
-            *self.bounds.excess(plan.score.each_db, *plan.cost[1:4]),
+            *self.bounds.excess(plan.score.each_db, *plan.cost[1:5]),
             *self._excess(plan),
             plan.cost.cycles,
         )

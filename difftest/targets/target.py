@@ -7,10 +7,12 @@ import io
 import json
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
+from functools import cached_property
 from importlib import resources
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 from difftest.errors import InputError
 
@@ -23,6 +25,17 @@ _FAMILIES = {
     "ethos-u85": ((128, 256, 512, 1024, 2048), "Ethos_U85_SYS_DRAM_Mid", "Sram_Only"),
 }
 TARGETS = {f"{family}-{macs}": defaults for family, (sizes, *defaults) in _FAMILIES.items() for macs in sizes}
+_ARENA = "--arena-cache-size"
+_KEYS = [
+    *("inherit", "core_clock", "axi0_port", "axi1_port"),
+    *("const_mem_area", "arena_mem_area", "cache_mem_area", "arena_cache_size"),
+    *(
+        f"{memory}_{key}"
+        for memory in ("Sram", "Dram", "OnChipFlash", "OffChipFlash")
+        for key in ("clock_scale", "ports_used", "burst_length", "read_latency", "write_latency")
+        + ("max_reads", "max_writes")
+    ),
+]
 
 
 @dataclass(frozen=True)
@@ -67,6 +80,7 @@ class Target:
         )
         if config or system_config or memory_mode:  # The defaults are known to be good, and Vela is slow to import.
             _check_with_vela(target)
+            _check_keys(target)
         return target
 
     @property
@@ -78,16 +92,36 @@ class Target:
     def is_u55(self) -> bool:
         return self.name.startswith("ethos-u55-")
 
+    @cached_property
+    def system(self) -> dict[str, str]:
+        """The system configuration's and the memory mode's keys, with those that they inherit."""
+        ini = _parser()
+        ini.read_string(self.config_text)
+
+        def keys(name: str) -> dict[str, str]:
+            return (keys(ini[name]["inherit"]) if "inherit" in ini[name] else {}) | dict(ini[name])
+
+        return keys(f"System_Config.{self.system_config}") | keys(f"Memory_Mode.{self.memory_mode}")
+
     @property
     def clock_hz(self) -> float:
-        ini = configparser.ConfigParser()
-        ini.read_string(self.config_text)
-        section = ini[f"System_Config.{self.system_config}"]
-        while "core_clock" not in section and "inherit" in section:
-            section = ini[section["inherit"]]
-        if "core_clock" not in section:
+        if "core_clock" not in self.system:
             raise InputError(f"{self.config}: system configuration {self.system_config} has no core_clock")
-        return float(section["core_clock"])
+        return float(self.system["core_clock"])
+
+    def memory_of(self, area: Literal["const", "arena", "cache"]) -> str:
+        """Such as "Sram" or "OffChipFlash"."""
+        return self.system.get(f"{self.system.get(f'{area}_mem_area', 'Axi0').lower()}_port", "Sram")
+
+    def ram_bytes(self, scratch: int, sram: int, weights: int) -> int:
+        """What the NPU needs of RAM. `sram` is a further buffer only where the scratch lies in another memory."""
+        cache = sram if self.memory_of("arena") != self.memory_of("cache") else 0
+        return scratch + cache + weights * (self.memory_of("const") == "Sram")
+
+    def with_arena(self, size: int) -> Self:
+        """The same, with Vela told to fit its SRAM into `size` bytes."""
+        others = (flag for flag in self.extra_flags if not flag.startswith(_ARENA))
+        return replace(self, extra_flags=(*others, f"{_ARENA}={size}"))
 
     def write_config(self, folder: Path) -> Path:
         """Write `config_text` into `folder`. Vela itself cannot read a file with a byte order mark."""
@@ -111,9 +145,14 @@ class Target:
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
 
-def _read_ini(path: Path) -> configparser.ConfigParser:
+def _parser() -> configparser.ConfigParser:
     ini = configparser.ConfigParser(inline_comment_prefixes=(";", "#"), interpolation=None)
     ini.optionxform = str  # type: ignore[assignment, method-assign]  # Vela's native parser minds the case of keys.
+    return ini
+
+
+def _read_ini(path: Path) -> configparser.ConfigParser:
+    ini = _parser()
     try:
         ini.read_string(path.read_text(encoding="utf-8-sig"), path.name)
     except OSError as error:
@@ -130,6 +169,15 @@ def _known_section(ini: configparser.ConfigParser, path: Path, prefix: str, what
     if name not in known:
         raise InputError(f"{path} has no {what} {name!r}; known: {', '.join(known) or 'none'}")
     return name
+
+
+def _check_keys(target: Target) -> None:
+    """Vela passes over a key that it does not know, and its default can change the figures many times over."""
+    for key in target.system:
+        if key not in _KEYS:
+            alike = [known for known in _KEYS if known.lower() == key.lower()] or get_close_matches(key, _KEYS, 1)
+            hint = f"; it reads {alike[0]!r}" if alike else ""
+            raise InputError(f"{target.config}: Vela would ignore the key {key!r}{hint}")
 
 
 def _check_with_vela(target: Target) -> None:

@@ -8,6 +8,7 @@ import executorch.kernels.quantized  # noqa: F401  Registers the kernels for qua
 import torch
 from executorch.backends.arm.ethosu import EthosUCompileSpec, EthosUPartitioner
 from executorch.exir import EdgeCompileConfig, ExecutorchBackendConfig, to_edge_transform_and_lower
+from executorch.exir.passes import MemoryPlanningPass
 from executorch.exir.passes.quantize_io_pass import QuantizeInputs, QuantizeOutputs
 from torch import fx
 from torch.export import ExportedProgram
@@ -37,7 +38,7 @@ def compile_spec(target: Target) -> EthosUCompileSpec:
     return EthosUCompileSpec(target.name, target.system_config, target.memory_mode, list(target.extra_flags))
 
 
-def lower(program: ExportedProgram, target: Target, io: Io | None = None) -> Lowered:
+def lower(program: ExportedProgram, target: Target, io: Io | None = None, unplanned_io: bool = False) -> Lowered:
     """Without `io`, the program has float I/O, and is given int8 I/O wherever ExecuTorch can do that."""
     stage.enter("lower")
     mark_origins(program.graph)
@@ -53,7 +54,11 @@ def lower(program: ExportedProgram, target: Target, io: Io | None = None) -> Low
         delegates = capture.in_call_order(module)
         cpu_ops = _cpu_ops(module, capture)
         stage.enter("serialise")
-        pte = edge.to_executorch(ExecutorchBackendConfig(extract_delegate_segments=False)).buffer
+        planning = MemoryPlanningPass(alloc_graph_input=not unplanned_io, alloc_graph_output=not unplanned_io)
+        config = ExecutorchBackendConfig(extract_delegate_segments=False, memory_planning_pass=planning)
+        pte = edge.to_executorch(config).buffer
+    if unplanned_io:
+        io = {**io, "unplanned": True}
     rows = [(each.origins.get(row.name, UNNAMED), row) for each in delegates for row in each.vela.layers]
     return Lowered(pte, delegates, cpu_ops, by_origin(rows), io)
 

@@ -11,7 +11,8 @@ from difftest.execute.program import Program
 from difftest.harness.legs import device
 from difftest.harness.legs.result import LegResult
 from difftest.numerics.samples import Batch, Samples
-from difftest.numerics.score import Score, score, top1
+from difftest.numerics.score import Score, score, top1, wilson_interval
+from difftest.numerics.slices import score_slices
 from difftest.records.schema import Io, Leg
 from difftest.support import stage
 
@@ -86,5 +87,10 @@ def scored(result: LegResult, io: Io, stages: Stages, samples: Samples) -> LegRe
     leg["rounding_db"] = round(min(output.rounding_db for output in final.outputs), 2)
     leg["clipped_share"] = round(max(output.clipped_share for output in final.outputs), 6)
     leg["agreement"] = final.agreement
-    leg["top1"] = None if held_out.labels is None else top1(outputs[0], held_out.labels)
-    return replace(result, leg=leg, io=io, score=final, search_score=score_of(program, samples.search))
+    leg["top1"] = leg["top1_interval"] = None
+    if held_out.labels is not None:
+        leg["top1"] = share = top1(outputs[0], held_out.labels)
+        leg["top1_interval"] = wilson_interval(share, held_out.labels.size)
+    slices = score_slices(samples.slices, held_out.outputs, outputs)
+    leg["slices"] = [{"name": each.name, "sqnr_db": each.sqnr_db} for each in slices]
+    return replace(result, leg=leg, io=io, score=final, search_score=score_of(program, samples.search), slices=slices)

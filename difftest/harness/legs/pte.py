@@ -7,6 +7,7 @@ import numpy as np
 from difftest.backends.executorch.lowering import Lowered
 from difftest.execute.program import load
 from difftest.execute.pte import describe
+from difftest.execute.runtime import missing_kernels
 from difftest.execute.tosa import load_with_tosa
 from difftest.harness.legs.numerics import Stages, scored
 from difftest.harness.legs.result import LegResult, blank_leg
@@ -17,7 +18,10 @@ from difftest.targets.target import Target
 def measure(
     lowered: Lowered, fake_quantised: Callable[[Batch], list[np.ndarray]], samples: Samples, target: Target
 ) -> LegResult:
-    delegates = lowered.delegates
+    delegates, facts = lowered.delegates, describe(lowered.pte)
+    scratch = max(facts.scratch_bytes, default=0)
+    sram = max((delegate.vela.sram_bytes for delegate in delegates), default=0)
+    weights = sum(delegate.vela.flash_bytes for delegate in delegates)
     leg = blank_leg()
     leg.update(
         {
@@ -25,9 +29,13 @@ def measure(
             "cpu_ops": lowered.cpu_ops,
             "cycles": sum(delegate.vela.cycles for delegate in delegates),
             "macs": sum(delegate.vela.macs for delegate in delegates),
-            "sram_bytes": max((delegate.vela.sram_bytes for delegate in delegates), default=0),
-            "flash_bytes": sum(delegate.vela.flash_bytes for delegate in delegates),
-            "planned_bytes": describe(lowered.pte).planned_bytes,
+            "sram_bytes": sram,
+            "flash_bytes": weights,
+            "planned_bytes": facts.planned_bytes,
+            "scratch_bytes": scratch,
+            "ram_bytes": target.ram_bytes(scratch, sram, weights) + facts.planned_bytes,
+            "file_bytes": len(lowered.pte),
+            "missing_kernels": missing_kernels(facts.cpu_ops),
             "layers": lowered.layers,
         }
     )

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from difftest.numerics.score import Score
+from difftest.numerics.slices import SliceScore
 from difftest.records.schema import Io, Leg
 
 
@@ -16,6 +17,7 @@ class LegResult:
     files: dict[str, bytes] = field(default_factory=dict)
     score: Score | None = None
     search_score: Score | None = None
+    slices: list[SliceScore] = field(default_factory=list)
     # From before Vela, and only where the executed program is wrong.
     sound_score: Score | None = None
     sound_search_score: Score | None = None
@@ -32,6 +34,8 @@ def blank_leg() -> Leg:
         "cycles": None,
         "sram_bytes": None,
         "flash_bytes": None,
+        "ram_bytes": None,
+        "file_bytes": None,
         "sqnr_db": None,
         "executed_by": None,
         "passes": [],

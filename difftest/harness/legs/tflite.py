@@ -90,6 +90,9 @@ def _measure(model: bytes, binding: Binding, graph: Graph | None, samples: Sampl
             "macs": compiled.macs,
             "sram_bytes": compiled.sram_bytes,
             "flash_bytes": compiled.flash_bytes,
+            "scratch_bytes": compiled.scratch_bytes,
+            "ram_bytes": target.ram_bytes(compiled.scratch_bytes, compiled.sram_bytes, compiled.flash_bytes),
+            "file_bytes": len(compiled.output),
             "layers": by_origin((origin if graph else Origin(op=row.op), row) for row, origin in placement.layers),
         }
     )

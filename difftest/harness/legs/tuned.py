@@ -11,13 +11,16 @@ from difftest.backends.executorch import emit, lowering, patches, recipe
 from difftest.backends.executorch.to_fx import float_module
 from difftest.frontends.aten.lift import Unliftable, lift
 from difftest.harness.legs import stock
+from difftest.harness.legs.peak import peak_tensors
 from difftest.harness.legs.pte import measure
 from difftest.harness.legs.ranking import rank
 from difftest.harness.legs.result import LegResult, describe, failed
 from difftest.ir.graph import Graph
 from difftest.numerics.samples import Batch, Samples, transposed
+from difftest.passes import PASSES
 from difftest.records.schema import Io, Leg
 from difftest.search import accuracy
+from difftest.search.cost import Pricer, planned_bytes
 from difftest.search.goals import Bounds, Options
 from difftest.search.plans import Plan, Planner
 from difftest.support import stage
@@ -31,8 +34,11 @@ _PROMISED_DB = 1.0
 def run(program: ExportedProgram, samples: Samples, target: Target, options: Options, bounds: Bounds) -> LegResult:
     stage.enter("search")
     try:
-        planner = Planner(lift(program), samples, target, options, bounds)
-        results = list(_attempts(planner, samples, target))
+        graph = lift(program)
+        if bounds.sram_budget is not None:
+            target = _with_room_for_the_rest(target, graph, options, bounds.sram_budget)
+        planner = Planner(graph, samples, target, options, bounds)
+        results = list(_attempts(planner, samples, target, options))
     except Unliftable as reason:
         result = stock.run(program, samples, target)
         return replace(result, leg={**result.leg, "declined": [{"name": "all", "module": "", "reason": str(reason)}]})
@@ -43,14 +49,20 @@ def run(program: ExportedProgram, samples: Samples, target: Target, options: Opt
     return min(results, key=lambda result: rank(result, planner.bounds))
 
 
-def _attempts(planner: Planner, samples: Samples, target: Target) -> Iterator[LegResult]:
+def _with_room_for_the_rest(target: Target, graph: Graph, options: Options, budget: int) -> Target:
+    """Vela fills the SRAM that it is given, so it gets what the planned buffers and any weights leave."""
+    weights = Pricer(target, PASSES)(graph).file_bytes if target.memory_of("const") == "Sram" else 0
+    return target.with_arena(max(budget - weights - (0 if options.unplanned_io else planned_bytes(graph)), 1))
+
+
+def _attempts(planner: Planner, samples: Samples, target: Target, options: Options) -> Iterator[LegResult]:
     for plan in islice(planner.plans(), _MOST_COMPILES):
-        result = _explained(partial(_with_own_quantiser, plan, samples, target), plan, samples)
+        result = _explained(partial(_with_own_quantiser, plan, samples, target, options), plan, samples)
         yield result
         if plan.cost.cpu_ops and any(node.op == "opaque" for node in plan.graph.nodes):
             # ExecuTorch's quantiser may know the operators that have no plain form.
-            yield _explained(partial(_with_stock_quantiser, plan.graph, samples, target), plan, samples)
-        if _as_promised(result, plan):
+            yield _explained(partial(_with_stock_quantiser, plan.graph, samples, target, options), plan, samples)
+        if _as_promised(result, plan) and not _over_budget_by_surprise(result, plan, planner.bounds):
             return
         stage.enter("search")
 
@@ -64,6 +76,15 @@ def _as_promised(result: LegResult, plan: Plan) -> bool:
     return placed and fast and result.search_score.loss_from(plan.score) <= _PROMISED_DB
 
 
+def _over_budget_by_surprise(result: LegResult, plan: Plan, bounds: Bounds) -> bool:
+    leg, cost = result.leg, plan.cost
+    sizes = [
+        (cost.ram_bytes, bounds.sram_budget, leg["ram_bytes"]),
+        (cost.file_bytes, bounds.flash_budget, leg["file_bytes"]),
+    ]
+    return any(budget is not None and priced <= budget < (used or 0) for priced, budget, used in sizes)
+
+
 def _explained(attempt: Callable[[], LegResult], plan: Plan, samples: Samples) -> LegResult:
     try:
         result = attempt()
@@ -75,26 +96,28 @@ def _explained(attempt: Callable[[], LegResult], plan: Plan, samples: Samples) -
     return replace(result, leg=leg)
 
 
-def _with_own_quantiser(plan: Plan, samples: Samples, target: Target) -> LegResult:
+def _with_own_quantiser(plan: Plan, samples: Samples, target: Target, options: Options) -> LegResult:
     stage.enter("quantise")
     program = emit.export(plan.model)
     with patches.as_written():
-        lowered = lowering.lower(program, target, emit.describe_io(plan.model))
+        lowered = lowering.lower(program, target, emit.describe_io(plan.model), options.unplanned_io)
     result = measure(lowered, partial(accuracy.fake_quantised, plan.model), samples, target)
     # An operator that became several is shown by the last of them.
     rows = {node.origin: row for node, row in accuracy.profile(plan.model, samples.evaluation).items()}
-    return replace(result, leg={**result.leg, "accuracy": list(rows.values())})
+    peak = peak_tensors(plan.model, lowered)
+    return replace(result, leg={**result.leg, "accuracy": list(rows.values()), "peak_tensors": peak})
 
 
-def _with_stock_quantiser(graph: Graph, samples: Samples, target: Target) -> LegResult:
+def _with_stock_quantiser(graph: Graph, samples: Samples, target: Target, options: Options) -> LegResult:
     def moved(batch: Batch) -> Batch:
         return Batch(accuracy.inputs_for(graph, batch), transposed(batch.outputs, graph.output_permutations))
 
     calibration = moved(samples.calibration)
     module = recipe.export(float_module(graph), calibration).module(check_guards=False)
     quantised = recipe.quantise(module, calibration, target)
-    lowered = lowering.lower(recipe.export(quantised, calibration), target)
+    lowered = lowering.lower(recipe.export(quantised, calibration), target, None, options.unplanned_io)
     io: Io = {
+        **lowered.io,
         "inputs": [
             {**t, "permutation": list(p)} for t, p in zip(lowered.io["inputs"], graph.input_permutations, strict=True)
         ],

@@ -10,13 +10,20 @@ CHECKED = {"executorch": "1.6.0", "torch": "2.15.0", "torchao": "0.18.0"}
 
 
 @cache
-def is_checked_version() -> bool:
-    return all(version(name).partition("+")[0] == wanted for name, wanted in CHECKED.items())
+def why_off() -> list[str]:
+    """A warning for each package whose version switches the patches off."""
+    found = {name: version(name).partition("+")[0] for name in CHECKED}
+    return [
+        f"{name} is {found[name]}, not {wanted}, so the patches of ExecuTorch are off. Compiling takes longer, and "
+        f"tuned's program may be slower or fail. Install {name}=={wanted}."
+        for name, wanted in CHECKED.items()
+        if found[name] != wanted
+    ]
 
 
 def faster() -> contextlib.AbstractContextManager[Any]:
     """Compile the same program in less time."""
-    if not is_checked_version():
+    if why_off():
         return contextlib.nullcontext()
     from difftest.backends.executorch.patches.shortcuts import shortcuts
 
@@ -25,7 +32,7 @@ def faster() -> contextlib.AbstractContextManager[Any]:
 
 def as_written() -> contextlib.AbstractContextManager[Any]:
     """Lower a tuned graph without rearranging it."""
-    if not is_checked_version():
+    if why_off():
         return contextlib.nullcontext()
     from difftest.backends.executorch.patches.unchanged import unchanged
 

@@ -1,0 +1,125 @@
+"""The classes of a user's samples, from an array or a table."""
+
+import csv
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from difftest.errors import InputError
+from difftest.frontends.given import SUFFIXES, read_arrays
+from difftest.numerics.score import predictions
+
+_HEADING = re.compile(r"y|(.*[\W_])?(labels?|class(es)?|targets?|category|truth)([\W_].*)?|y_.*", re.IGNORECASE)
+
+
+def read_labels(
+    path: Path, count: int, output: np.ndarray, outputs: Callable[[], np.ndarray]
+) -> tuple[np.ndarray, list[str]]:
+    """The classes of `count` samples, and warnings.
+
+    `output` is the model's first, for one sample: scores, or the class itself. `outputs` gives it for all
+    samples, and is called only to tell which class a name stands for.
+    """
+    scores = output.dtype.kind == "f"
+    batch = len(output) if output.ndim > scores else 1
+    classes, warnings = output.size // batch, []
+    if (classes > 1) != scores:
+        raise InputError(f"--labels needs a first output of class scores or one class, not {list(output.shape)}")
+    wanted = range(count * batch, (count + 1) * batch)  # Samples that do not fill a batch are left out.
+    labels = _from_arrays(path, wanted) if path.suffix.lower() in SUFFIXES else _from_table(path, wanted, classes)
+    if labels.ndim == 2 and labels.shape[1] == classes > 1 and _is_one_hot(labels):
+        labels = labels.argmax(1)
+    if labels.size not in wanted:
+        raise InputError(f"{path} has {labels.size} labels for {count * batch} samples")
+    labels = labels.reshape(-1)[: count * batch]
+    if labels.dtype.kind in "US":
+        given = outputs()
+        labels, warnings = _numbered(path, labels.astype(str), predictions(given, len(given) * batch), classes)
+    if labels.dtype.kind not in "iubf" or (labels != np.round(labels.astype(float))).any():
+        raise InputError(f"{path} must hold whole class numbers, or class names")
+    if labels.min() < 0 or (scores and labels.max() >= classes):
+        span = f"{labels.min():g} to {labels.max():g}"
+        raise InputError(f"{path} has labels from {span}, but the model's {classes} classes count from 0")
+    return labels.reshape(count, batch).astype(np.int64), warnings
+
+
+def _is_one_hot(rows: np.ndarray) -> bool:
+    return rows.dtype.kind in "iubf" and bool(np.allclose(rows.sum(1), 1, atol=1e-3) and rows.min() >= 0)
+
+
+def _from_arrays(path: Path, wanted: range) -> np.ndarray:
+    arrays = found = read_arrays(path)
+    for fits in (
+        lambda _, array: array.ndim > 0 and len(array) in wanted,
+        lambda name, _: _HEADING.fullmatch(name),
+        lambda _, array: array.size in wanted or (array.ndim == 2 and _is_one_hot(array)),
+    ):
+        found = {name: array for name, array in found.items() if fits(name, array)} or found
+    if len(found) != 1:
+        raise InputError(f"{path} has {', '.join(arrays) or 'no array'}; name the one with the classes `labels`")
+    return next(iter(found.values()))
+
+
+def _from_table(path: Path, wanted: range, classes: int) -> np.ndarray:
+    try:
+        lines = [line.strip() for line in path.read_text(encoding="utf-8-sig").splitlines()]
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} must be a .npy, or UTF-8 text; save it as UTF-8") from error
+    lines = [line for line in lines if line.strip(",;\t") and not line.startswith("#")]
+    if all(_is_number(word) for line in lines[-1:] for word in line.split()):
+        lines = [",".join(line.split()) if _is_number(line.split()[0]) else line for line in lines]
+    delimiter = next((mark for mark in ";\t" if lines and mark in lines[-1]), ",")
+    rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True)]
+    rows = [row[:-1] if row[1:] and not row[-1] else row for row in rows]
+    heading: list[str] = []
+    if rows and not any(map(_is_number, [cell for cell in rows[0] if cell != "0"] or ["0"])):
+        above_numbers = len(rows) > 1 and all(map(_is_number, rows[1]))
+        if above_numbers or len(rows) - 1 in wanted or any(map(_HEADING.fullmatch, rows[0])):
+            heading = rows.pop(0)
+    elif len(rows) - 1 in wanted and rows[0] == [str(number) for number in range(len(rows[0]))] and len(rows[0]) > 1:
+        rows.pop(0)  # pandas numbers columns that have no names
+    if len(rows) not in wanted or len(set(map(len, rows))) > 1:
+        return _typed([cell for row in rows for cell in row])
+    columns = [_typed(list(cells)) for cells in zip(*rows, strict=True)]
+    named = [column for name, column in zip(heading, columns, strict=False) if _HEADING.fullmatch(name)]
+    if len(columns) >= classes > 1 and _is_one_hot(table := np.stack(columns[-classes:], 1)):
+        return table
+    # A column of file names or row numbers has no value twice.
+    found = named or [column for column in columns if len(columns) == 1 or len(set(column.tolist())) < len(rows)]
+    found = [column for column in found if column.dtype.kind == "f"] or found
+    if len(found) != 1:
+        raise InputError(f"{path} has {len(columns)} columns; head the one with the classes `label`")
+    return found[0]
+
+
+def _is_number(word: str) -> bool:
+    return re.fullmatch(r"[+-]?\d+\.?\d*(e[+-]?\d+)?", word, re.IGNORECASE) is not None
+
+
+def _typed(cells: list[str]) -> np.ndarray:
+    return np.array(cells, float if all(map(_is_number, cells)) else str)
+
+
+def _numbered(path: Path, labels: np.ndarray, predicted: np.ndarray, classes: int) -> tuple[np.ndarray, list[str]]:
+    """A model does not know its classes' names. Alphabetical order is usual, and holds unless it clearly disagrees."""
+    names, alphabetical = np.unique(labels, return_inverse=True)
+    if any(map(_is_number, names)):
+        word = (
+            next(name for name in names.tolist() if not _is_number(name)) if not all(map(_is_number, names)) else None
+        )
+        if word is None:
+            return labels.astype(float), []
+        raise InputError(f"{path} must hold whole class numbers, or class names, but mixes numbers with {word!r}")
+    if len(names) > classes > 1:
+        raise InputError(f"{path} has {len(names)} class names, but the model has {classes} classes")
+    votes = np.zeros((len(names), max(classes, len(names), predicted.max() + 1)))
+    np.add.at(votes, (alphabetical[: len(predicted)], predicted), 1)
+    rows, numbers = linear_sum_assignment(votes, maximize=True)
+    if votes[rows, numbers].sum() - np.trace(votes) <= 2 * np.sqrt(len(predicted)) and len(names) == votes.shape[1]:
+        return alphabetical, ["The class names are numbered in alphabetical order."]
+    pairs = ", ".join(f"{name} is {number}" for number, name in sorted(zip(numbers, names, strict=True))[:12])
+    warning = f"Each class name is taken to be the class that the float model most often gives it: {pairs}"
+    return numbers[alphabetical], [f"{warning}{', ...' * (len(names) > 12)}. Give class numbers if that is wrong."]

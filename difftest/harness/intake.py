@@ -1,0 +1,61 @@
+"""The first stage: a source in, a model with its samples out."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from difftest.errors import InputError
+from difftest.frontends.sources import Data, FactoryText, Facts, Loaded, Source
+from difftest.harness import fingerprint
+from difftest.harness.cache import key
+from difftest.harness.jobs import Jobs
+from difftest.harness.workers import Done, Failure, Job
+from difftest.models import Pair
+
+
+@dataclass(frozen=True)
+class Model:
+    """`fetch` gives the program and its samples. They are read from the cache only if a stage has work to do."""
+
+    source: Source
+    facts: Facts
+    fetch: Callable[[], Loaded | Failure]
+
+    def then(self, work: Callable[[Loaded], Done | Failure]) -> Callable[[], Done | Failure]:
+        return lambda: loaded if isinstance(loaded := self.fetch(), Failure) else work(loaded)
+
+
+def take_in(source: Source, data: Data, jobs: Jobs, before_loading: Callable[[], Any] = tuple) -> Model | Failure:
+    """A user's model that cannot be loaded is an InputError. For a generated one, that is its result."""
+    name = _key(source, data)
+
+    def load() -> Done | Failure:
+        before_loading()
+        return jobs.run(Job("torch", "difftest.frontends.load:load", (source, data), title="load"))
+
+    @cache
+    def fetch() -> Loaded | Failure:
+        if name is not None:
+            return jobs.value(key(name, "samples"), load)
+        return outcome if isinstance(outcome := load(), Failure) else outcome.value
+
+    def describe() -> Done | Failure:
+        return loaded if isinstance(loaded := fetch(), Failure) else Done(loaded.facts, 0.0)
+
+    facts = jobs.value(name, describe) if name else getattr(fetch(), "facts", fetch())
+    if not isinstance(facts, Failure):
+        return Model(source, facts, fetch)
+    if isinstance(source, Pair) or source.is_generated:
+        return facts
+    raise InputError(f"{source.name} could not be loaded: {facts.message}")
+
+
+def _key(source: Source, data: Data) -> str | None:
+    """What a user's model reads cannot be known, so it is always loaded, and its legs are keyed on its content."""
+    if isinstance(source, Pair):
+        described = (source.generator, source.inputs, source.params)
+        return key(fingerprint.of_stage("load"), fingerprint.of_generators(), described)
+    if isinstance(source, FactoryText) and data == Data():
+        return key(fingerprint.of_stage("load"), source.text, source.function)
+    return None

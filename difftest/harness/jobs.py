@@ -1,0 +1,58 @@
+"""Running one model's jobs, with a time limit and the cache."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from difftest.harness.cache import Cache
+from difftest.harness.legs.result import LegResult, failed
+from difftest.harness.workers import Done, Failure, Job, Workers
+
+# Such an error says more about the machine than about the model.
+_PASSING = ("MemoryError", "OSError", "ImportError", "ModuleNotFoundError")
+
+
+@dataclass(frozen=True)
+class Timed:
+    result: LegResult
+    seconds: float = 0.0
+    cached: bool = False
+
+    @staticmethod
+    def of(outcome: Done | Failure) -> "Timed":
+        if isinstance(outcome, Failure):
+            return Timed(failed(outcome.stage, outcome.message, outcome.symptom), outcome.seconds)
+        return Timed(outcome.value, outcome.seconds)
+
+
+@dataclass(frozen=True)
+class Jobs:
+    """`name` is the model's, for the log."""
+
+    name: str
+    workers: Workers
+    cache: Cache
+    timeout: float
+
+    def run(self, job: Job) -> Done | Failure:
+        return self.workers.run(replace(job, title=f"{self.name}: {job.title}"), self.timeout)
+
+    def value(self, key: str, make: Callable[[], Done | Failure]) -> Any:
+        """The cached value, or else the one made, or the Failure to make it."""
+        if (value := self.cache.get(key)) is not None:
+            return value
+        if isinstance(outcome := make(), Failure):
+            return outcome
+        self.cache.put(key, outcome.value)
+        return outcome.value
+
+    def leg(self, key: str, make: Callable[[], Done | Failure]) -> Timed:
+        """A failure is cached too, unless the machine may be to blame."""
+        if (entry := self.cache.get(key)) is not None:
+            return Timed(entry[0], entry[1], cached=True)
+        outcome = make()
+        timed = Timed.of(outcome)
+        passing = (timed.result.leg["error"] or "").startswith(_PASSING)
+        if outcome.repeatable if isinstance(outcome, Failure) else not passing:
+            self.cache.put(key, (timed.result, timed.seconds))
+        return timed

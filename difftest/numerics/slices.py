@@ -1,0 +1,142 @@
+"""The parts of an output that each hold a quantity of their own, and how well a program keeps each of them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from difftest.numerics.score import decibels
+
+_UNLIKE = 8.0  # Positions whose spreads are so many times apart, with none between, hold unlike quantities.
+_FEW_POSITIONS = 16  # Along a longer axis, one weak position among the others is a weak channel.
+_ENOUGH_SAMPLES = 8
+_STILL = 1e-6  # A spread below this share of the values is float rounding.
+
+
+@dataclass(frozen=True)
+class Slice:
+    """`mask` has the output's shape."""
+
+    output: int
+    mask: np.ndarray
+
+    @property
+    def name(self) -> str:
+        """Such as "output 0[:, 4:8]"."""
+        spans = []
+        for axis, size in enumerate(self.mask.shape):
+            held = np.flatnonzero(np.moveaxis(self.mask, axis, 0).reshape(size, -1).any(1))
+            first, stop = held[0], held[-1] + 1
+            if len(held) == size:
+                spans.append(":")
+            elif len(held) == stop - first:
+                spans.append(f"{first}:{stop}" if len(held) > 1 else str(first))
+            else:
+                spans.append(f"[{', '.join(map(str, held[:6]))}{', ...' * (len(held) > 6)}]")
+        while spans and spans[-1] == ":":
+            spans.pop()
+        return f"output {self.output}" + f"[{', '.join(spans)}]" * bool(spans)
+
+
+@dataclass(frozen=True)
+class SliceScore:
+    """SQNR about the slice's mean, about each value's own mean over the samples, and about zero.
+
+    The first two are None where the float model's values do not vary so.
+    """
+
+    name: str
+    output: int
+    values: int  # in one sample
+    spread: float
+    about_mean_db: float | None
+    about_each_db: float | None
+    about_zero_db: float
+
+    @property
+    def sqnr_db(self) -> float:
+        return self.about_zero_db if self.about_mean_db is None else self.about_mean_db
+
+
+def find_slices(outputs: Sequence[np.ndarray], branches: Sequence[np.ndarray]) -> list[Slice]:
+    """`branches` number each output's values by the part of the model that computes them."""
+    return [
+        Slice(index, mask)
+        for index, (values, numbers) in enumerate(zip(outputs, branches, strict=True))
+        if values.dtype.kind == "f"
+        for number in np.unique(numbers)
+        for mask in _by_spread(np.nan_to_num(values, posinf=0, neginf=0), np.asarray(numbers == number))
+    ]
+
+
+def _by_spread(values: np.ndarray, mask: np.ndarray) -> Iterator[np.ndarray]:
+    held = values[:, mask]
+    # Classes that never fire are probabilities like those that do.
+    if held.min() >= 0 and held.max() <= 1:
+        yield mask
+        return
+    for axis in range(mask.ndim):
+        if (weak := _weak_positions(values, mask, axis)) is not None:
+            chosen = np.expand_dims(weak, [other for other in range(mask.ndim) if other != axis])
+            yield from _by_spread(values, mask & ~chosen)
+            yield from _by_spread(values, mask & chosen)
+            return
+    yield mask
+
+
+def _weak_positions(values: np.ndarray, mask: np.ndarray, axis: int) -> np.ndarray | None:
+    """The positions along an axis that vary far less than the others, if they look like a quantity of their own."""
+    inside = np.moveaxis(mask, axis, 0).reshape(mask.shape[axis], -1)
+    rows = np.moveaxis(values, axis + 1, 0).reshape(len(inside), len(values), -1)
+    positions = np.flatnonzero(inside.any(1))
+    if len(positions) < 2 or len(values) * inside.sum(1).max() < _ENOUGH_SAMPLES:
+        return None
+    spreads = np.zeros(len(inside))
+    for position in positions:
+        row = rows[position][:, inside[position]]
+        # One that mostly rests, as behind a ReLU, is a feature that seldom fires.
+        if (row == np.median(row)).mean() < 0.5 and row.std(dtype=np.float64) > _STILL * np.abs(row).max():
+            spreads[position] = row.std(dtype=np.float64)
+    ordered = np.sort(spreads[spreads > 0])
+    for limit in ordered[:-1][ordered[1:] > _UNLIKE * ordered[:-1]][::-1]:
+        weak = (spreads > 0) & (spreads <= limit)
+        places = np.flatnonzero(weak)
+        in_a_row = places[-1] - places[0] + 1 == len(places)
+        at_an_end = places[0] == positions[0] or places[-1] == positions[-1]
+        if len(positions) <= _FEW_POSITIONS or (in_a_row and (len(places) > 1 or at_an_end)) or _repeats(weak):
+            return weak
+    return None
+
+
+def _repeats(chosen: np.ndarray) -> bool:
+    """As the fields of several anchors or points do, when they are laid along one axis."""
+    periods = (period for period in range(2, len(chosen) // 2 + 1) if len(chosen) % period == 0)
+    return any((chosen.reshape(-1, period) == chosen[:period]).all() for period in periods)
+
+
+def score_slices(
+    slices: Sequence[Slice], expected: Sequence[np.ndarray], actual: Sequence[np.ndarray]
+) -> list[SliceScore]:
+    """Arrays have the samples along their first axis."""
+    return [_score(each, expected[each.output][:, each.mask], actual[each.output][:, each.mask]) for each in slices]
+
+
+def _score(part: Slice, expected: np.ndarray, actual: np.ndarray) -> SliceScore:
+    finite = np.isfinite(expected)
+    want = np.where(finite, expected, 0).astype(np.float64)
+    noise = float((np.where(finite, np.nan_to_num(actual, nan=1e30, posinf=1e30, neginf=-1e30) - want, 0) ** 2).sum())
+    whole = float((want**2).sum())
+
+    def about(centre: np.ndarray, is_known: bool) -> float | None:
+        energy = float(((want - centre) ** 2).sum())
+        return round(float(decibels(energy, noise)), 2) if is_known and energy > 1e-15 * whole else None
+
+    return SliceScore(
+        part.name,
+        part.output,
+        want.shape[1],
+        float(want.std()),
+        about(want.mean(), want.size >= _ENOUGH_SAMPLES // 2),
+        about(want.mean(0), len(want) >= _ENOUGH_SAMPLES),
+        round(float(decibels(whole, noise)), 2) if whole else float(decibels(1.0, noise / want.size)),
+    )
