@@ -20,9 +20,7 @@ Target = Annotated[str, Option("--target", metavar="NAME", help="The NPU and its
 VelaConfig = Annotated[Path | None, _in("Board", "--vela-config", "FILE", "Your own vela.ini.")]
 SystemConfig = Annotated[str | None, _in("Board", "--system-config", "NAME", "A System_Config of the vela.ini.")]
 MemoryMode = Annotated[str | None, _in("Board", "--memory-mode", "NAME", "A Memory_Mode of the vela.ini.")]
-SramBudget = Annotated[
-    str | None, _in("Board", "--sram-budget", "SIZE", "The most RAM for one inference, such as 256K.")
-]
+SramBudget = Annotated[str | None, _in("Board", "--sram-budget", "SIZE", "The most RAM in all, such as 256K.")]
 FlashBudget = Annotated[str | None, _in("Board", "--flash-budget", "SIZE", "The largest .pte, such as 1M.")]
 UnplannedIo = Annotated[bool, _in("Board", "--unplanned-io", None, "Firmware supplies the input and output buffers.")]
 

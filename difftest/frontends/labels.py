@@ -25,7 +25,7 @@ def read_labels(
     """
     scores = output.dtype.kind == "f"
     batch = len(output) if output.ndim > scores else 1
-    classes, warnings = output.size // batch, []
+    classes, warnings = output.size // batch, list[str]()
     if (classes > 1) != scores:
         raise InputError(f"--labels needs a first output of class scores or one class, not {list(output.shape)}")
     wanted = range(count * batch, (count + 1) * batch)  # Samples that do not fill a batch are left out.
@@ -69,18 +69,17 @@ def _from_table(path: Path, wanted: range, classes: int) -> np.ndarray:
     except UnicodeDecodeError as error:
         raise InputError(f"{path} must be a .npy, or UTF-8 text; save it as UTF-8") from error
     lines = [line for line in lines if line.strip(",;\t") and not line.startswith("#")]
-    if all(_is_number(word) for line in lines[-1:] for word in line.split()):
-        lines = [",".join(line.split()) if _is_number(line.split()[0]) else line for line in lines]
-    delimiter = next((mark for mark in ";\t" if lines and mark in lines[-1]), ",")
+    last = lines[-1] if lines else ""
+    delimiter = next((mark for mark in ";\t," if mark in last), " " if _is_number(last.rpartition(" ")[2]) else ",")
     rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True)]
     rows = [row[:-1] if row[1:] and not row[-1] else row for row in rows]
     heading: list[str] = []
-    if rows and not any(map(_is_number, [cell for cell in rows[0] if cell != "0"] or ["0"])):
-        above_numbers = len(rows) > 1 and all(map(_is_number, rows[1]))
-        if above_numbers or len(rows) - 1 in wanted or any(map(_HEADING.fullmatch, rows[0])):
+    if len(rows) > 1:
+        above_numbers = _is_number(rows[1][-1]) and not _is_number(rows[0][-1])
+        # One row too many is a heading if it is unlike the rest, as are the column numbers that pandas writes.
+        spare = len(rows) - 1 in wanted and not all(map(_is_number, rows[0])) and rows[0] not in rows[1:]
+        if above_numbers or spare or any(map(_HEADING.fullmatch, rows[0])):
             heading = rows.pop(0)
-    elif len(rows) - 1 in wanted and rows[0] == [str(number) for number in range(len(rows[0]))] and len(rows[0]) > 1:
-        rows.pop(0)  # pandas numbers columns that have no names
     if len(rows) not in wanted or len(set(map(len, rows))) > 1:
         return _typed([cell for row in rows for cell in row])
     columns = [_typed(list(cells)) for cells in zip(*rows, strict=True)]
@@ -106,13 +105,10 @@ def _typed(cells: list[str]) -> np.ndarray:
 def _numbered(path: Path, labels: np.ndarray, predicted: np.ndarray, classes: int) -> tuple[np.ndarray, list[str]]:
     """A model does not know its classes' names. Alphabetical order is usual, and holds unless it clearly disagrees."""
     names, alphabetical = np.unique(labels, return_inverse=True)
-    if any(map(_is_number, names)):
-        word = (
-            next(name for name in names.tolist() if not _is_number(name)) if not all(map(_is_number, names)) else None
-        )
-        if word is None:
-            return labels.astype(float), []
-        raise InputError(f"{path} must hold whole class numbers, or class names, but mixes numbers with {word!r}")
+    if not (words := [name for name in names.tolist() if not _is_number(name)]):
+        return labels.astype(float), []
+    if len(words) < len(names) / 2:
+        raise InputError(f"{path} must hold whole class numbers, or class names, but mixes numbers with {words[0]!r}")
     if len(names) > classes > 1:
         raise InputError(f"{path} has {len(names)} class names, but the model has {classes} classes")
     votes = np.zeros((len(names), max(classes, len(names), predicted.max() + 1)))

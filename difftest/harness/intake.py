@@ -36,14 +36,12 @@ def take_in(source: Source, data: Data, jobs: Jobs, before_loading: Callable[[],
 
     @cache
     def fetch() -> Loaded | Failure:
-        if name is not None:
-            return jobs.value(key(name, "samples"), load)
-        return outcome if isinstance(outcome := load(), Failure) else outcome.value
+        return jobs.value(name and key(name, "samples"), load)
 
     def describe() -> Done | Failure:
         return loaded if isinstance(loaded := fetch(), Failure) else Done(loaded.facts, 0.0)
 
-    facts = jobs.value(name, describe) if name else getattr(fetch(), "facts", fetch())
+    facts = jobs.value(name, describe)
     if not isinstance(facts, Failure):
         return Model(source, facts, fetch)
     if isinstance(source, Pair) or source.is_generated:

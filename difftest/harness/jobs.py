@@ -37,13 +37,14 @@ class Jobs:
     def run(self, job: Job) -> Done | Failure:
         return self.workers.run(replace(job, title=f"{self.name}: {job.title}"), self.timeout)
 
-    def value(self, key: str, make: Callable[[], Done | Failure]) -> Any:
-        """The cached value, or else the one made, or the Failure to make it."""
-        if (value := self.cache.get(key)) is not None:
+    def value(self, key: str | None, make: Callable[[], Done | Failure]) -> Any:
+        """The cached value, or else the one made, or the Failure to make it. With no key, nothing is cached."""
+        if key and (value := self.cache.get(key)) is not None:
             return value
         if isinstance(outcome := make(), Failure):
             return outcome
-        self.cache.put(key, outcome.value)
+        if key:
+            self.cache.put(key, outcome.value)
         return outcome.value
 
     def leg(self, key: str, make: Callable[[], Done | Failure]) -> Timed:

@@ -50,7 +50,7 @@ def write(folder: Path, record: Record, artifacts: dict[str, bytes]) -> Record:
     staying = []
     if not can_ship(record) and (keeping or own_files(kept)):
         staying = [name for name in _PROGRAM if (folder / name).exists()] if _PROGRAM[0] not in artifacts else []
-        left = f" This run made no program, so {' and '.join(staying)} here are from before it." if staying else ""
+        left = f" This run made no program, so it left the earlier {' and '.join(staying)} here." if staying else ""
         record = {**record, "notes": [*record["notes"], f"The last good result is kept in {LAST_GOOD}/.{left}"]}
     files = contents(record, artifacts)
     try:

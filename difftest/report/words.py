@@ -109,7 +109,7 @@ def budgets(record: Record, met: bool) -> list[str]:
 
 def _made_of(record: Record, budget: str) -> str:
     leg = record["legs"]["tuned"]
-    if (total := leg.get("ram_bytes" if budget == "sram" else "file_bytes")) is None:
+    if (total := leg.get("ram_bytes") if budget == "sram" else leg.get("file_bytes")) is None:
         return ""
     if budget == "sram":
         parts = {"of scratch": leg.get("scratch_bytes") or 0, "of planned buffers": leg.get("planned_bytes") or 0}
@@ -128,9 +128,7 @@ def _ram_advice(record: Record) -> list[str]:
     ]
     lines = [f"at the peak, the scratch holds the results of: {'; '.join(tensors)}"] * bool(tensors)
     if (io := record["io"]) and not io.get("unplanned") and (planned := leg.get("planned_bytes")):
-        lines.append(
-            f"if firmware already has buffers for the inputs and outputs, --unplanned-io saves up to {planned:,} bytes"
-        )
+        lines.append(f"if firmware has input and output buffers, --unplanned-io saves up to {planned:,} bytes")
     return lines
 
 

@@ -1,6 +1,9 @@
 """The operators that ExecuTorch and Vela put on the NPU, correctly, as they stand. Passes rewrite the rest."""
 
 import math
+from collections.abc import Sequence
+
+import numpy as np
 
 from difftest.ir.graph import Node
 from difftest.ir.windows import is_depthwise, pool_padding, reach_of
@@ -9,6 +12,8 @@ LANES = 16  # The NPU computes and stores channels in blocks of so many.
 LONGEST_AXIS = 65536
 TALLEST_KERNEL = 64
 LARGEST_KERNEL = 4096
+MOST_PADDING = (127, 255)  # before and after: the registers have 7 and 8 bits, and Vela masks a larger value
+HEAVIEST_FILTER = 127 * 65536  # the sum of one output's absolute weights
 LONGEST_POOL = 256
 LONGEST_PADDED_AVERAGE = 8
 LONGEST_STRIDE = 3
@@ -97,6 +102,20 @@ def selects(node: Node) -> bool:
     return node.op in SELECTING or node.op in ("gather", "where") or bool(node.hints.get("selects"))
 
 
+def fits_padding(padding: Sequence[int]) -> bool:
+    """For (before, after) pairs in a row."""
+    return all(side <= MOST_PADDING[index % 2] for index, side in enumerate(padding))
+
+
+def is_too_heavy(conv: Node) -> bool:
+    rows = conv["weight"].reshape(len(conv["weight"]), -1)
+    if rows.shape[1] * 127 <= HEAVIEST_FILTER:
+        return False
+    # Rounding can add half a step to each weight.
+    steps = np.abs(rows).sum(1) * 127 / np.maximum(np.abs(rows).max(1), 1e-20) + rows.shape[1] / 2
+    return bool(steps.max() > HEAVIEST_FILTER)
+
+
 def _unrolls_too_far(node: Node) -> bool:
     return max(node["stride"]) > LONGEST_STRIDE and math.prod(node.shape[:3]) > MOST_UNROLLED
 
@@ -107,7 +126,7 @@ def _is_primitive_conv(node: Node) -> bool:
         return False
     if any(side >= reach[index // 2] for index, side in enumerate(node["padding"])) or x.shape[3] > LONGEST_AXIS:
         return False
-    if _unrolls_too_far(node):
+    if _unrolls_too_far(node) or not fits_padding(node["padding"]) or is_too_heavy(node):
         return False
     if is_depthwise(node) or x.shape[3] == node.shape[3] == 1:
         return not strided  # Vela dies on it.
@@ -120,4 +139,6 @@ def _is_primitive_pool(node: Node) -> bool:
         return False
     if not any(node["padding"]):
         return True
+    if not fits_padding(node["padding"]):
+        return False
     return max(node["stride"]) <= LONGEST_STRIDE and (node.op == "max_pool" or max(kernel) <= LONGEST_PADDED_AVERAGE)

@@ -26,15 +26,11 @@ _FAMILIES = {
 }
 TARGETS = {f"{family}-{macs}": defaults for family, (sizes, *defaults) in _FAMILIES.items() for macs in sizes}
 _ARENA = "--arena-cache-size"
+_MEMORY_KEYS = ("clock_scale", "ports_used", "burst_length", "read_latency", "write_latency", "max_reads", "max_writes")
 _KEYS = [
     *("inherit", "core_clock", "axi0_port", "axi1_port"),
     *("const_mem_area", "arena_mem_area", "cache_mem_area", "arena_cache_size"),
-    *(
-        f"{memory}_{key}"
-        for memory in ("Sram", "Dram", "OnChipFlash", "OffChipFlash")
-        for key in ("clock_scale", "ports_used", "burst_length", "read_latency", "write_latency")
-        + ("max_reads", "max_writes")
-    ),
+    *(f"{memory}_{key}" for memory in ("Sram", "Dram", "OnChipFlash", "OffChipFlash") for key in _MEMORY_KEYS),
 ]
 
 

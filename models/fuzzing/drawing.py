@@ -9,8 +9,9 @@ from random import Random
 
 from .example import KINDS, MOST_ELEMENTS, Example, Node, assemble, is_valid, value_of
 from .kind import CHANNELS, Invalid, Kind, Params, Shape, Value, require
+from .limits import Step, draw_limit
 
-_SINGLE_SHARE, _LARGE_SHARE = 0.22, 0.04
+_SINGLE_SHARE, _LARGE_SHARE, _LIMIT_SHARE = 0.22, 0.04, 0.04
 _LENGTHS = {2: 24, 3: 26, 4: 19, 5: 11, 6: 7, 7: 4, 8: 3, 9: 2, 10: 1.5, 11: 1, 12: 1}
 _SMALL_INPUT, _SMALL_RESULT = 3000, 12_000
 _MOST_INPUTS, _MOST_OUTPUTS = 4, 3
@@ -59,9 +60,23 @@ def draw_examples(seed: int, count: int | None = None) -> Iterator[Example]:
 
 
 def draw_example(rng: Random) -> Example | None:
-    large = rng.random() > 1 - _LARGE_SHARE
+    chance = rng.random()
+    if chance < _LIMIT_SHARE:
+        return at_limit(rng, draw_limit(rng), rng.randint(1, 3))
+    large = chance > 1 - _LARGE_SHARE
     length = 1 if rng.random() < _SINGLE_SHARE else draw_length(rng)
     return draw_graph(rng, min(length, rng.randint(1, 3)) if large else length, large=large)
+
+
+def at_limit(rng: Random, step: Step, length: int = 1) -> Example | None:
+    """A graph of up to `length` steps that starts with `step`."""
+    draft = _Draft(rng, large=False, native=True)
+    draft.start(*step)
+    for _ in range(_TRIES):
+        if len(draft.steps) < length and not KINDS[step[1]].gives_indices:
+            draft.grow(length - len(draft.steps))
+    example = assemble(draft.nodes, draft.outputs())
+    return example if is_valid(example) else None
 
 
 def draw_length(rng: Random) -> int:
@@ -106,6 +121,10 @@ class _Draft:
         if self.large and self.rng.random() < 0.5:
             return KINDS[self.rng.choice(_ON_LARGE)]
         return self.rng.choices(list(KINDS.values()), [kind.weight for kind in KINDS.values()])[0]
+
+    def start(self, shape: Shape, kind: str, params: Params) -> None:
+        operands = [self._new_input(shape)]
+        self._add({"kind": kind, "params": params, "operands": operands, "spelling": self.rng.randrange(12)})
 
     def grow(self, left: int) -> None:
         rng, ends = self.rng, self.loose_ends()

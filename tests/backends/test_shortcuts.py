@@ -16,7 +16,7 @@ from difftest.quantise.calibrate import Calibration
 from difftest.quantise.ranges import EXTREMES
 from difftest.targets.target import Target
 
-pytestmark = pytest.mark.skipif(not patches.is_checked_version(), reason="these versions run without shortcuts")
+pytestmark = pytest.mark.skipif(bool(patches.why_off()), reason="these versions run without shortcuts")
 TARGET = Target.named("ethos-u55-128")
 IMAGE = (1, 4, 6, 6)
 

@@ -173,3 +173,43 @@ def test_a_quantised_model_is_refused():
 def test_a_model_that_works_in_place_leaves_its_samples_alone():
     text = "import torch\ndef factory():\n  return torch.nn.ReLU(inplace=True), (torch.randn(1, 99),)"
     assert np.min(load.load(FactoryText("made", text), Data()).samples.calibration.inputs[0]) < 0
+
+
+class Function(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+def many_steps(x):
+    for _ in range(limits.MOST_OPERATORS + 1):
+        x = x + 1
+    return x
+
+
+def prepared_for_training():
+    return nn.Sequential(nn.Linear(4, 4), torch.ao.quantization.FakeQuantize())
+
+
+@pytest.mark.parametrize(
+    ("make", "shape", "cause"),
+    [
+        (lambda: Function(many_steps), (1, 4), "at least 20,001 operators"),
+        (lambda: nn.GRU(4, 4, batch_first=True), (1, 30_000, 4), "at least 240,000 operators"),
+        (lambda: torch.jit.trace(nn.ReLU(), torch.ones(1)), (1, 4), "TorchScript.*state_dict"),
+        (prepared_for_training, (1, 4), "prepared for quantisation-aware training.*not converted"),
+    ],
+)
+def test_what_cannot_be_compiled_is_refused_before_it_is_traced(monkeypatch, make, shape, cause):
+    module = make()
+    monkeypatch.delattr(torch.export, "export")
+    with pytest.raises(InputError, match=cause):
+        program.from_factory((module, torch.ones(shape)))
+
+
+def test_a_size_that_depends_on_the_data_is_named():
+    with pytest.raises(InputError, match=r"index at test_models.py:\d+ depends on the data.*topk"):
+        program.from_factory((Function(lambda x: x[x > 0]), torch.randn(1, 4)))

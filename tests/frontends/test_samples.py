@@ -1,9 +1,13 @@
+import itertools
+
 import numpy as np
 import pytest
 import torch
 
 from difftest.errors import InputError
 from difftest.frontends import counts, given, program
+from difftest.frontends.contradictions import contradictions
+from difftest.frontends.labels import read_labels
 from difftest.frontends.sampling import sample
 from difftest.frontends.sources import Data
 from difftest.frontends.synthetic import draw_like
@@ -92,16 +96,95 @@ def test_bad_samples_are_named(tmp_path, array, cause):
         given.read_samples(tmp_path / "x.npy", [EXAMPLE], ["x"])
 
 
-def test_labels(tmp_path):
-    text, scores = tmp_path / "y.txt", np.zeros((1, 4), np.float32)
-    text.write_bytes(b"\xef\xbb\xbf2\r\n0\r\n\r\n3\r\n")
-    np.save(tmp_path / "hot.npy", np.eye(4)[[2, 0, 3]])
-    for path in (text, tmp_path / "hot.npy"):
-        assert given.read_labels(path, 3, scores).tolist() == [[2], [0], [3]]
-    for content, cause in [("1 2", "2 labels for 3"), ("1 2 4", "count from 0"), ("a b c", "class numbers")]:
-        text.write_text(content)
-        with pytest.raises(InputError, match=cause):
-            given.read_labels(text, 3, scores)
+CLASSES = [2, 0, 3, 1, 0, 2] * 10
+NAMES = ["cat", "dog", "sea lion", "yak"]
+
+
+def labels_of(path, truth=CLASSES):
+    scores = np.eye(4, dtype=np.float32)[truth][:, None]
+    labels, warnings = read_labels(path, len(truth), scores[0], lambda: scores)
+    return labels.reshape(-1).tolist(), warnings
+
+
+@pytest.mark.parametrize(
+    ("heading", "row", "end"),
+    [
+        ("\ufeff", "{number}", "\r\n\r\n"),
+        ("label\n", "{number}", "\n"),
+        ("", "{number}", " "),
+        ("", "{number}", ";"),
+        ("", "{number}", ", "),
+        ("", "{number:.18e}", "\n"),
+        ("", "{name}", "\n"),
+        ("animal\n", '"{name}"', "\n"),
+        ("file;class\n", "{index}.png;{name};", "\r\n"),
+        (",0\n", "{index},{number}", "\n"),
+        ("", "{index}.png\t{number}", "\n"),
+        ("", "{index}.png {number}", "\n"),
+        ("", "{hot}", "\n"),
+        ("cat,dog,sea lion,yak\n", "{hot}", "\n"),
+    ],
+)
+def test_every_way_to_write_labels_reads_the_same(tmp_path, heading, row, end):
+    rows = [
+        row.format(index=i, number=n, name=NAMES[n], hot=",".join(str(int(n == each)) for each in range(4)))
+        for i, n in enumerate(CLASSES)
+    ]
+    (tmp_path / "y.csv").write_bytes((heading + end.join(rows) + end).encode())
+    assert labels_of(tmp_path / "y.csv")[0] == CLASSES
+
+
+def test_labels_in_arrays(tmp_path):
+    np.save(tmp_path / "hot.npy", np.eye(4)[CLASSES])
+    np.save(tmp_path / "names.npy", np.array(NAMES)[CLASSES])
+    np.savez(tmp_path / "all.npz", np.zeros((60, 3, 2)), CLASSES, NAMES)
+    np.savez(tmp_path / "named.npz", ids=np.arange(60), y_test=CLASSES)
+    assert [labels_of(path)[0] for path in tmp_path.iterdir()] == [CLASSES] * 4
+
+
+def test_names_out_of_alphabetical_order_follow_the_float_model_and_say_so(tmp_path):
+    (tmp_path / "y.txt").write_text("\n".join(NAMES[3 - number] for number in CLASSES))
+    labels, [warning] = labels_of(tmp_path / "y.txt")
+    assert (labels, "yak is 0" in warning) == (CLASSES, True)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [("1 2", "2 labels for 3"), ("1 2 4", "count from 0"), ("1\n2\nx", "mixes"), ("1,1\n1,1\n2,2", "2 columns")],
+)
+def test_bad_labels_are_named(tmp_path, content, cause):
+    (tmp_path / "y.txt").write_text(content)
+    with pytest.raises(InputError, match=cause):
+        labels_of(tmp_path / "y.txt", [0, 1, 2])
+
+
+def test_extra_arrays_are_passed_over(tmp_path):
+    np.savez(tmp_path / "set.npz", labels=np.arange(12), images=DATA, mean=DATA.mean())
+    assert given.read_samples(tmp_path / "set.npz", [EXAMPLE], ["x"])[0].shape == (12, *EXAMPLE.shape)
+
+
+def test_any_damage_to_a_header_is_bad_input(tmp_path):
+    np.save(tmp_path / "x.npy", DATA)
+    whole = (tmp_path / "x.npy").read_bytes()
+    refused = 0
+    for position, byte in itertools.product(range(80), b"\0(\n'9"):
+        (tmp_path / "x.npy").write_bytes(whole[:position] + bytes([byte]) + whole[position + 1 :])
+        try:
+            given.read_samples(tmp_path / "x.npy", [EXAMPLE], ["x"])
+        except InputError:
+            refused += 1
+    assert refused > 300
+
+
+def test_samples_that_contradict_the_example_are_warned_of():
+    rng = np.random.default_rng(0)
+    unit, signed = rng.random((30, 1, 64)), rng.normal(0, 3, (30, 1, 64))
+    assert contradictions([unit, signed], [unit[0], signed[0]], ["a", "b"]) == []
+    assert contradictions([unit * 255], [np.zeros((1, 64))], ["a"]) == []
+    [scaled] = contradictions([unit * 255], [unit[0]], ["a"])
+    assert "to 255, but its example" in scaled
+    [swapped] = contradictions([signed, unit], [unit[0], signed[0]], ["a", "b"])
+    assert "may be swapped" in swapped
 
 
 @pytest.mark.parametrize("count", [1, 5, 200])
@@ -110,7 +193,7 @@ def test_given_samples_are_split_apart_with_their_labels(tmp_path, count):
     np.save(tmp_path / "x.npy", np.eye(200)[:count])
     np.save(tmp_path / "y.npy", np.arange(count))
     sampled = sample(model, Data(tmp_path / "x.npy", tmp_path / "y.npy"))
-    batches = vars(sampled.samples).values()
+    batches = sampled.samples.calibration, sampled.samples.search, sampled.samples.evaluation
     assert all((batch.outputs[0].argmax(2) == batch.labels).all() for batch in batches)
     seen = [label for batch in batches for label in batch.labels.flat]
     assert sorted(seen) == (list(range(count)) if count > 1 else [0, 0, 0])

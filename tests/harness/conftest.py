@@ -19,6 +19,7 @@ def leg():
         score, sound = _score(db, integer), sound_db and _score(sound_db)
         op = {"op": "erf", "module": "[red]act", "source": "net.py:3", "reason": "no [/bold] table"}
         costs = {"partitions": 1, "cycles": 10_000, "sram_bytes": 10_000, "flash_bytes": 500}
+        costs |= {"ram_bytes": 10_000, "file_bytes": 3_000}
         record = {**blank_leg(), **costs, "cpu_ops": [op] * cpu_ops, "sqnr_db": score.sqnr_db, **figures}
         return LegResult(record, None, files or {}, score, score, sound, sound)
 

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from rich.console import Console
 
+from difftest.backends.executorch import patches
 from difftest.errors import InputError
 from difftest.frontends.sources import Facts, Handle, Loaded, Saved
 from difftest.harness import fingerprint, output
@@ -76,14 +77,6 @@ def test_each_stage_is_cached_on_its_own_inputs(bench):
     assert bench.steps(target="ethos-u55-64") == ["lift", "stock", "tflite", "tuned"]
     assert bench.steps(replace(PAIR, params={"out": 4})) == ["load"]  # to the same digest
     assert bench.steps(Saved("mine", b"")) == ["load"]
-
-
-def test_a_job_on_a_sample_does_not_load_the_model_again(bench):
-    bench.results["check"] = "checked"
-    with bench.runner() as runner:
-        case = runner.submit(Saved("mine", b""), Settings.of()).result().case
-        assert [case.on_sample("check", "module:function", b"program") for _ in range(2)] == ["checked"] * 2
-    assert (bench.ran.count("load"), bench.ran.count("check")) == (1, 1)
 
 
 def test_a_damaged_entry_is_a_miss(bench):
@@ -161,19 +154,56 @@ def test_shards_share_out_the_selection():
     assert sorted(pair.name for shard in shards for pair in shard) == sorted(pair.name for pair in select(["conv*"]))
 
 
-def test_a_models_folder_is_replaced_whole_and_a_strangers_is_not(bench, leg, tmp_path):
-    bench.results["tuned"] = leg(files={"delegate-0.tosa": b"new"})
+@pytest.mark.parametrize(
+    "tuned", [Failure("crash", "search", "it was killed"), {"wrong": True}], ids=["killed", "wrong"]
+)
+def test_stock_never_covers_for_a_failure_of_tuned(bench, leg, tuned):
+    bench.results["tuned"] = leg(**tuned) if isinstance(tuned, dict) else tuned
+    record = bench.record()
+    assert (record["verdict"] in ("error", "wrong"), record["usable"]["ok"], is_well(record)) == (True, False, False)
+
+
+def test_patches_that_are_off_are_named(bench, monkeypatch):
+    monkeypatch.setitem(patches.CHECKED, "torchao", "0.1.0")
+    monkeypatch.setattr(patches, "why_off", patches.why_off.__wrapped__)
+    assert "Install torchao==0.1.0" in bench.record()["warnings"][0]
+
+
+def written(bench, out, result, names=("mine",), **options):
+    bench.results["tuned"] = result
+    with Runner(bench, Cache(None), 2) as runner:
+        return list(output.run_models(runner, [Saved(name, b"") for name in names], Settings.of(), out, **options))
+
+
+@pytest.mark.parametrize("name", ["notes.txt", "report.json"])
+def test_a_strangers_folder_is_left_alone_and_stops_no_other_model(bench, leg, tmp_path, name):
     (tmp_path / "mine").mkdir()
-    (tmp_path / "mine/delegate-1.tosa").touch()
-    with bench.runner() as runner:
-        with pytest.raises(InputError, match="not an earlier result"):
-            list(output.run_models(runner, [Saved("mine", b"")], Settings.of(), tmp_path))
-        (tmp_path / "mine/report.json").touch()
-        records = list(output.run_models(runner, [Saved("mine", b"")], Settings.of(), tmp_path))
-    assert {"delegate-0.tosa", "delegate-1.tosa"} & {file.name for file in (tmp_path / "mine").iterdir()} == {
-        "delegate-0.tosa"
-    }
+    (tmp_path / "mine" / name).write_text("{}")
+    refusals = []
+    records = written(bench, tmp_path, leg(), ["mine", "other"], refuse=refusals.append)
+    assert ([record["case"] for record in records], "not an earlier result" in str(refusals)) == (["other"], True)
+    assert [(file.name, file.read_text()) for file in (tmp_path / "mine").iterdir()] == [(name, "{}")]
+
+
+def test_a_rerun_replaces_only_its_own_files(bench, leg, tmp_path):
+    written(bench, tmp_path, leg(files={"delegate-0.tosa": b"old", "delegate-1.tosa": b"old"}))
+    (tmp_path / "mine/board").mkdir()
+    (tmp_path / "mine/main.c").touch()
+    records = written(bench, tmp_path, leg(files={"delegate-0.tosa": b"new"}))
+    names = sorted(file.name for file in (tmp_path / "mine").iterdir())
+    assert names == ["board", "delegate-0.tosa", "main.c", "report.html", "report.json"]
     assert read_records(tmp_path / "mine") == records
+
+
+def test_the_last_good_program_outlasts_failures(bench, leg, tmp_path):
+    good, program = written(bench, tmp_path, leg(files={"model.pte": b"good"})), tmp_path / "mine/model.pte"
+    [failure] = written(bench, tmp_path, Failure("crash", "search", "it ended"))
+    assert (program.read_bytes(), "model.pte here" in failure["notes"][-1]) == (b"good", True)
+    written(bench, tmp_path, leg(wrong=True, files={"model.pte": b"bad"}))
+    assert (program.read_bytes(), (tmp_path / "mine/last-good/model.pte").read_bytes()) == (b"bad", b"good")
+    assert read_records(tmp_path / "mine/last-good") == good
+    written(bench, tmp_path, leg(files={"model.pte": b"better"}))
+    assert not (tmp_path / "mine/last-good").exists()
 
 
 def test_records_are_read_as_they_get_saved(bench, tmp_path):

@@ -98,3 +98,9 @@ def test_a_bad_file_is_refused_in_one_line(tmp_path, data, message):
     with pytest.raises(InputError, match=message) as raised:
         Target.named(config=saved(tmp_path, data))
     assert "\n" not in str(raised.value)
+
+
+@pytest.mark.parametrize(("key", "typed"), [("Sram_clock_scale", "sram_clock_scale"), ("axi1_port", "axi1_prot")])
+def test_a_key_that_vela_would_ignore_is_named(tmp_path, key, typed):
+    with pytest.raises(InputError, match=f"would ignore the key '{typed}'; it reads '{key}'"):
+        Target.named(config=saved(tmp_path, INI.replace(key, typed)))

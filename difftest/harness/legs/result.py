@@ -17,10 +17,10 @@ class LegResult:
     files: dict[str, bytes] = field(default_factory=dict)
     score: Score | None = None
     search_score: Score | None = None
-    slices: list[SliceScore] = field(default_factory=list)
     # From before Vela, and only where the executed program is wrong.
     sound_score: Score | None = None
     sound_search_score: Score | None = None
+    slices: list[SliceScore] = field(default_factory=list)
 
 
 def blank_leg() -> Leg:

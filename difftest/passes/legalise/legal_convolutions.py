@@ -4,7 +4,8 @@ Identity: groups are convolutions of channel slices, or one convolution with zer
 short one and a strided slice. A large kernel is the sum of its parts. A third axis is slices laid along the channels.
 
 Cause: Vela dies on a depthwise convolution with a stride above 3, and the partitioner refuses long strides with
-padding, large kernels and three dimensions. Small groups leave most of the MAC array idle.
+padding, large kernels and three dimensions. Vela cuts padding above 127 short without a word.
+Small groups leave most of the MAC array idle.
 """
 
 from typing import Any
@@ -23,6 +24,7 @@ from difftest.targets.legality import (
     TALLEST_KERNEL,
     WIDEST_DILATION,
     is_primitive,
+    is_too_heavy,
 )
 
 _MOST_PARTS = 16
@@ -40,7 +42,7 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
         return _regrouped(node) if is_depthwise(node) and (x.shape[3] < 8 or node.shape[3] > x.shape[3]) else []
     if node["groups"] > 1 and not is_depthwise(node):
         return _regrouped(node)
-    if reach[0] > TALLEST_KERNEL or reach[0] * reach[1] > LARGEST_KERNEL or x.shape[3] > LONGEST_AXIS:
+    if reach[0] > TALLEST_KERNEL or reach[0] * reach[1] > LARGEST_KERNEL or _is_too_deep(node):
         return [_halved(node)]
     tidy = _rebuilt(node)
     if is_primitive(tidy):
@@ -50,6 +52,10 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
         return ways + _regrouped(node)
     padded_apart = build.reconv(node, build.pad_image(x, node["padding"]), padding=build.NO_PADDING)
     return [padded_apart, *ways] if is_primitive(padded_apart) else ways
+
+
+def _is_too_deep(node: Node) -> bool:
+    return node.inputs[0].shape[3] > LONGEST_AXIS or is_too_heavy(node)
 
 
 def _rebuilt(node: Node, **changes: Any) -> Node:
@@ -88,7 +94,7 @@ def _subsampled(node: Node) -> Node:
 
 def _halved(node: Node) -> Node:
     x, weight = node.inputs[0], node["weight"]
-    axis = 3 if x.shape[3] > LONGEST_AXIS else 1 if reach_of(node)[0] > TALLEST_KERNEL else 2
+    axis = 3 if _is_too_deep(node) else 1 if reach_of(node)[0] > TALLEST_KERNEL else 2
     if axis == 3 and is_depthwise(node):
         halves = [(0, x.shape[3] // 2), (x.shape[3] // 2, x.shape[3])]
         ratio = node.shape[3] // x.shape[3]

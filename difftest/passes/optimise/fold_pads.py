@@ -14,7 +14,7 @@ from difftest.ir.windows import reach_of
 from difftest.passes._parts import like
 from difftest.passes.base import Decline, Kind, rewrite
 from difftest.quantise.widths import wide
-from difftest.targets.legality import LONGEST_STRIDE
+from difftest.targets.legality import LONGEST_STRIDE, fits_padding
 
 
 @rewrite(Kind.FOLDS)
@@ -35,6 +35,8 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
     padding = [own + more for own, more in zip(node["padding"], extra, strict=True)]
     if any(side >= reach_of(node)[index // 2] for index, side in enumerate(padding)):
         raise Decline("the pad is as wide as the kernel")
+    if not fits_padding(padding):
+        raise Decline("the pad is wider than the NPU's padding registers hold")
     x = pad.inputs[0]
     return [build.reconv(node, build.reshape(x, (x.shape[0], 1, *x.shape[1:])) if lifted else x, padding=padding)]
 

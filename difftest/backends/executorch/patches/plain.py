@@ -9,4 +9,4 @@ from difftest.backends.executorch import patches
 
 def no_shortcuts() -> AbstractContextManager[Any]:
     """A checkout may carry a checked version's number, with edits that a shortcut would pass over."""
-    return patch.object(patches, "is_checked_version", lambda: False)
+    return patch.object(patches, "why_off", lambda: ["another toolchain"])
