@@ -10,7 +10,7 @@ import numpy as np
 from difftest.ir import build
 from difftest.ir.graph import Node, Shape
 from difftest.quantise.widths import rescaled, wide
-from difftest.targets.legality import fits_padding
+from difftest.targets.legality import MOST_PADDING
 
 _MOST_RUNS = 24
 _LARGEST_MATRIX = 1 << 18
@@ -118,7 +118,8 @@ def conv_at(
             weight = np.pad(weight, [(before, after) if a == 1 + axis else (0, 0) for a in range(4)])
             reach += zeros * dilation[axis]
             sides = sides[0] + before * dilation[axis], sides[1] + after * dilation[axis]
-        own = [side if 0 < side < reach and max(sides) < reach and fits_padding(sides) else 0 for side in sides]
+        # Both compilers take a pad into a convolution that has none of its own, however wide it is.
+        own = [min(side, most) if side > 0 and max(sides) < reach else 0 for side, most in zip(sides, MOST_PADDING, strict=True)]
         padding += own
         outside[1 + axis] = (sides[0] - own[0], sides[1] - own[1])
     stride = [step if count > 1 else 1 for step, count in zip(stride, size, strict=True)]

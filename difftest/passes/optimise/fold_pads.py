@@ -35,7 +35,7 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
     padding = [own + more for own, more in zip(node["padding"], extra, strict=True)]
     if any(side >= reach_of(node)[index // 2] for index, side in enumerate(padding)):
         raise Decline("the pad is as wide as the kernel")
-    if not fits_padding(padding):
+    if not fits_padding(padding) and any(node["padding"]):
         raise Decline("the pad is wider than the NPU's padding registers hold")
     x = pad.inputs[0]
     return [build.reconv(node, build.reshape(x, (x.shape[0], 1, *x.shape[1:])) if lifted else x, padding=padding)]

@@ -13,6 +13,7 @@ from executorch.exir.pass_base import PassResult
 from torch import fx
 
 from difftest.backends.executorch.table_op import TABLE
+from difftest.targets.legality import fits_padding
 
 # Each of these moves or merges operators across a 32-bit rescale, which Vela can then no longer fuse.
 _SKIPPED = (
@@ -64,7 +65,7 @@ def _fold_pads(module: fx.GraphModule) -> None:
         taps = weight.meta["val"].shape[_KERNEL_AXES[conv.target]]
         sides = [*amounts[4:6], *amounts[2:4]]
         fits = all(side <= (taps[index // 2] - 1) * dilation[index // 2] for index, side in enumerate(sides))
-        if fits and not any(padding) and max(stride) <= 3:
+        if fits and fits_padding(sides) and not any(padding) and max(stride) <= 3:
             conv.update_arg(0, x)
             conv.update_arg(4, sides)
             module.graph.erase_node(pad)
