@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from difftest.backends.vela import VelaLayer
-from difftest.ir.graph import Origin
+from difftest.ir.node import Origin
 from difftest.records.schema import Layer
 
 UNNAMED = Origin(op="layout")

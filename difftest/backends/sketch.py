@@ -12,12 +12,14 @@ from typing import Any
 import numpy as np
 import tosa_serializer as ts
 
-from difftest.ir.graph import Graph, Node
-from difftest.ir.windows import extent, is_depthwise
+from difftest.ir import ops
+from difftest.ir.graph import Graph
+from difftest.ir.node import Node
+from difftest.ir.windows import extent
 from difftest.quantise.groups import groups_of
 from difftest.quantise.weights import plain_scale, rounded
 from difftest.quantise.widths import bits_of
-from difftest.targets.legality import TABLES, is_primitive, selects
+from difftest.targets.legality import is_primitive, selects
 
 _TYPES = {8: ts.DType.INT8, 16: ts.DType.INT16, 32: ts.DType.INT32, 48: ts.DType.INT48}
 _PROPAGATE = ts.NanPropagationMode.PROPAGATE
@@ -46,16 +48,16 @@ class _Sketch:
         for node in on_npu:
             if node in self.graph.outputs or any(user not in on_npu for user in self.graph.users[node]):
                 self.block.addOutput(self.names[node])
-        return bytes(self.tosa.serialize()) if any(node.op != "reshape" for node in on_npu) else None
+        return bytes(self.tosa.serialize()) if any(not isinstance(node, ops.Reshape) for node in on_npu) else None
 
     @cached_property
     def _saturating(self) -> set[Node]:
         """The clamps that alone set their layer's range, so that saturation does their work and none is written."""
-        found = set()
+        found: set[Node] = set()
         for group in groups_of(self.graph):
-            sources = [node for node in group.members if not selects(node) and node.op != "const"]
+            sources = [node for node in group.members if not selects(node) and not isinstance(node, ops.Const)]
             user = self.graph.only_user(sources[0]) if len(sources) == 1 and sources[0].inputs else None
-            if user is not None and user.op == "clamp" and user["low"] <= 0 <= user["high"]:
+            if user is not None and isinstance(user, ops.Clamp) and user.low <= 0 <= user.high:
                 found.add(user)
         return found
 
@@ -64,7 +66,7 @@ class _Sketch:
         return f"t{self.count}"
 
     def _operand(self, node: Node) -> str:
-        if node.op == "const":
+        if isinstance(node, ops.Const):
             return self._const(np.arange(node.size).reshape(node.shape) % 100, self.bits[node])
         if node not in self.names:
             self.names[node] = self._name()
@@ -105,57 +107,57 @@ class _Sketch:
 
     def _node(self, node: Node, inputs: list[str]) -> str:
         bits, x, shape = self.bits[node], inputs[0], node.shape
-        if node.op in TABLES:
+        if isinstance(node, ops.Lookup):
             table = self._const(np.arange(256 if bits == 8 else 513) % 100, bits)
             looked_up = self._op("TABLE", [x, table], shape, 8 if bits == 8 else 32)
             return looked_up if bits == 8 else self._rescale(looked_up, shape, 32, 16, 2.0**-7)
-        match node.op:
-            case "conv":
+        match node:
+            case ops.Conv():
                 return self._conv(node, x)
-            case "max_pool" | "avg_pool":
+            case ops.Pool():
                 return self._pool(node, x)
-            case "reshape":
+            case ops.Reshape():
                 return self._op("RESHAPE", [x, self._sizes(shape)], shape, bits)
-            case "permute":
-                return self._op("TRANSPOSE", inputs, shape, bits, perms=list(node["order"]))
-            case "slice":
-                return self._op("SLICE", [x, self._sizes(node["starts"]), self._sizes(shape)], shape, bits)
-            case "concat":
-                return self._op("CONCAT", inputs, shape, bits, axis=node["axis"])
-            case "pad":
-                amounts = self._sizes([side for pair in node["pads"] for side in pair])
+            case ops.Permute():
+                return self._op("TRANSPOSE", inputs, shape, bits, perms=list(node.order))
+            case ops.Slice():
+                return self._op("SLICE", [x, self._sizes(node.starts), self._sizes(shape)], shape, bits)
+            case ops.Concat():
+                return self._op("CONCAT", inputs, shape, bits, axis=node.axis)
+            case ops.Pad():
+                amounts = self._sizes([side for pair in node.pads for side in pair])
                 return self._op("PAD", [x, amounts, self._zero(bits)], shape, bits)
-            case "flip":
-                return self._op("REVERSE", inputs, shape, bits, axis=node["axes"][0])
-            case "tile":
-                return self._op("TILE", [x, self._sizes(node["repeats"])], shape, bits)
-            case "clamp" if math.prod(shape[:-3]) > 1 and node in self._saturating:
+            case ops.Flip():
+                return self._op("REVERSE", inputs, shape, bits, axis=node.axes[0])
+            case ops.Tile():
+                return self._op("TILE", [x, self._sizes(node.repeats)], shape, bits)
+            case ops.Clamp() if math.prod(shape[:-3]) > 1 and node in self._saturating:
                 return x  # Vela fuses a clamp only on one image, where it is then free either way.
-            case "clamp":
+            case ops.Clamp():
                 low, high = (list(np.array([end], f"int{bits}").tobytes()) for end in (-5, 127))
                 return self._op("CLAMP", inputs, shape, bits, min_val=low, max_val=high, nan_mode=_PROPAGATE)
-            case "resize":
+            case ops.Resize():
                 factor = shape[1] // node.inputs[0].shape[1]
                 sizes = [[2 * factor, 2] * 2, [1 - factor] * 2, [factor - 1] * 2]
                 return self._op("RESIZE", [x, *map(self._sizes, sizes)], shape, bits, mode=ts.ResizeMode.NEAREST)
-            case "matmul":
+            case ops.Matmul():
                 product = self._op("MATMUL", [*inputs, self._zero(8), self._zero(8)], shape, 32, "MatMul")
                 return self._rescale(product, shape, 32, 8, 0.003)
-            case "argmax":
+            case ops.Argmax():
                 index = self._op("ARGMAX", inputs, shape[:2], 32, "ArgMax", axis=2, nan_mode=_PROPAGATE)
                 return self._op("RESHAPE", [index, self._sizes(shape)], shape, 32)
         return self._elementwise(node, inputs)
 
     def _elementwise(self, node: Node, inputs: list[str]) -> str:
         source = self.bits[node.inputs[0]]
-        summed = node.op in ("add", "sub")
+        summed = isinstance(node, ops.Add | ops.Sub)
         scales = (1.0,) * len(inputs) if not summed else (2.0**19, 0.7 * 2**19) if source == 8 else (2.0**11, 2.0**11)
         operands = [
             self._rescale(name, operand.shape, source, 32, scale)
             for name, operand, scale in zip(inputs, node.inputs, scales, strict=True)
         ]
-        picks = node.op in ("maximum", "minimum")
-        shift = [self._const([0], 8)] if node.op == "mul" else []
+        picks = isinstance(node, ops.Extremum)
+        shift = [self._const([0], 8)] if isinstance(node, ops.Mul) else []
         result = self._op(
             node.op.upper(), operands + shift, node.shape, 32, **({"nan_mode": _PROPAGATE} if picks else {})
         )
@@ -163,7 +165,7 @@ class _Sketch:
             result, node.shape, 32, self.bits[node], 1.0 if picks else 0.6 / scales[0] if summed else 0.003
         )
 
-    def _fitted(self, node: Node, x: str, margins: Sequence[int], size: Sequence[int]) -> tuple[str, list[int]]:
+    def _fitted(self, node: ops.Windowed, x: str, margins: Sequence[int], size: Sequence[int]) -> tuple[str, list[int]]:
         """TOSA wants the last window to end exactly where the padded input does."""
         used, padding = list(size), []
         for axis, end in enumerate(extent(node, margins)):
@@ -173,22 +175,22 @@ class _Sketch:
             x = self._op("SLICE", [x, self._sizes([0] * 4), self._sizes(used)], used, self.bits[node.inputs[0]])
         return x, padding
 
-    def _pool(self, node: Node, x: str) -> str:
+    def _pool(self, node: ops.Pool, x: str) -> str:
         bits = self.bits[node]
-        x, padding = self._fitted(node, x, node["padding"][::2], node.inputs[0].shape)
-        fields = {"kernel": list(node["kernel"]), "stride": list(node["stride"]), "pad": padding}
-        if node.op == "max_pool":
+        x, padding = self._fitted(node, x, node.padding[::2], node.inputs[0].shape)
+        fields = {"kernel": list(node.kernel), "stride": list(node.stride), "pad": padding}
+        if isinstance(node, ops.MaxPool):
             return self._op("MAX_POOL2D", [x], node.shape, bits, "MaxPool2d", **fields, nan_mode=_PROPAGATE)
         operands = [x, self._zero(bits), self._zero(bits)]
         return self._op("AVG_POOL2D", operands, node.shape, bits, "AvgPool2d", **fields, acc_type=ts.DType.INT32)
 
-    def _conv(self, node: Node, x: str) -> str:
+    def _conv(self, node: ops.Conv, x: str) -> str:
         source, size = self.bits[node.inputs[0]], list(node.inputs[0].shape)
         total = 32 if source == 8 else 48
-        weight = rounded(node["weight"], plain_scale(node["weight"]))
-        x, padding = self._fitted(node, x, node["padding"][::2], size)
+        weight = rounded(node.weight, plain_scale(node.weight))
+        x, padding = self._fitted(node, x, node.padding[::2], size)
         op, method = "CONV2D", "Conv2d"
-        if is_depthwise(node):
+        if node.is_depthwise:
             op, method = "DEPTHWISE_CONV2D", "DepthwiseConv2d"
             weight = weight[..., 0].transpose(1, 2, 0).reshape(*weight.shape[1:3], size[3], -1)
         channels = node.shape[3]
@@ -199,8 +201,8 @@ class _Sketch:
         operands = [x, *self.filters[key], self._zero(source), self._const([0], 8)]
         fields = {
             "pad": padding,
-            "stride": list(node["stride"]),
-            "dilation": list(node["dilation"]),
+            "stride": list(node.stride),
+            "dilation": list(node.dilation),
             "local_bound": False,
         }
         summed = self._op(op, operands, node.shape, total, method, **fields, acc_type=_TYPES[total])

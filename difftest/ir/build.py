@@ -2,33 +2,24 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from difftest.ir.graph import COMPARISONS, Node, Shape
+from difftest.ir import ops
+from difftest.ir.node import Node, Shape
 
 NO_PADDING = (0, 0, 0, 0)
 
 
-def const(value: Any, dtype: Any = None) -> Node:
+def const(value: Any, dtype: Any = None) -> ops.Const:
     array = np.asarray(value, dtype)
-    if array.dtype == np.float64:
-        array = array.astype(np.float32)
-    return Node("const", (), array.shape, {"value": array}, array.dtype.name)
+    return ops.Const(value=array.astype(np.float32) if array.dtype == np.float64 else array)
 
 
-def _floats(values: Any) -> np.ndarray | None:
+def _floats(values: Any) -> Any:
     return None if values is None else np.ascontiguousarray(values, np.float32)
-
-
-def _windows(
-    sizes: Sequence[int], kernel: Sequence[int], stride: Sequence[int], padding: Sequence[int], dilation: Sequence[int]
-) -> list[int]:
-    return [
-        (size + padding[2 * axis] + padding[2 * axis + 1] - dilation[axis] * (kernel[axis] - 1) - 1) // stride[axis] + 1
-        for axis, size in enumerate(sizes)
-    ]
 
 
 def _filter(weight: Any, bias: Any, groups: int, **geometry: Sequence[int]) -> dict[str, Any]:
@@ -44,18 +35,22 @@ def conv(
     padding: Sequence[int] = NO_PADDING,
     dilation: Sequence[int] = (1, 1),
     groups: int = 1,
-) -> Node:
-    sizes = _windows(x.shape[1:-1], weight.shape[1:-1], stride, padding, dilation)
-    attrs = _filter(weight, bias, groups, stride=stride, padding=padding, dilation=dilation)
-    return Node("conv" if x.rank == 4 else "conv3d", (x,), (x.shape[0], *map(int, sizes), len(weight)), attrs)
+) -> ops.Conv:
+    return ops.Conv((x,), **_filter(weight, bias, groups, stride=stride, padding=padding, dilation=dilation))
 
 
-def reconv(node: Node, x: Node | None = None, **changes: Any) -> Node:
+def conv3d(
+    x: Node, weight: np.ndarray, bias: np.ndarray | None, *geometry: Sequence[int], groups: int = 1
+) -> ops.Conv3d:
+    stride, padding, dilation = geometry
+    return ops.Conv3d((x,), **_filter(weight, bias, groups, stride=stride, padding=padding, dilation=dilation))
+
+
+def reconv(node: ops.Conv, x: Node | None = None, **changes: Any) -> ops.Conv:
     """A convolution like `node`, with another input or other attributes."""
-    attrs = {name: value for name, value in node.attrs.items() if name != "hints"}
-    made = conv(x or node.inputs[0], **{**attrs, **changes})
-    made.origin = node.origin
-    return made.hinted(**node.hints) if node.hints else made
+    attributes = node.attributes() | changes
+    folded = attributes.pop("folded")
+    return replace(conv(x or node.inputs[0], **attributes), folded=folded, origin=node.origin, request=node.request)
 
 
 def deconv(
@@ -66,75 +61,61 @@ def deconv(
     padding: Sequence[int],
     dilation: Sequence[int] = (1, 1),
     groups: int = 1,
+) -> ops.Deconv:
+    return ops.Deconv((x,), **_filter(weight, bias, groups, stride=stride, padding=padding, dilation=dilation))
+
+
+def linear(x: Node, weight: np.ndarray, bias: np.ndarray | None = None) -> ops.Linear:
+    return ops.Linear((x,), weight=_floats(weight), bias=_floats(bias))
+
+
+def matmul(a: Node, b: Node) -> ops.Matmul:
+    return ops.Matmul(_aligned(a, b))
+
+
+def pool(
+    kind: type[ops.Pool], x: Node, kernel: Sequence[int], stride: Sequence[int], padding: Sequence[int] = NO_PADDING
 ) -> Node:
-    sizes = [
-        (x.shape[1 + a] - 1) * stride[a] + dilation[a] * (weight.shape[1 + a] - 1) + 1 - sum(padding[2 * a : 2 * a + 2])
-        for a in range(2)
-    ]
-    attrs = _filter(weight, bias, groups, stride=stride, padding=padding, dilation=dilation)
-    return Node("deconv", (x,), (x.shape[0], *sizes, len(weight)), attrs)
-
-
-def linear(x: Node, weight: np.ndarray, bias: np.ndarray | None = None) -> Node:
-    return Node("linear", (x,), (*x.shape[:-1], len(weight)), {"weight": _floats(weight), "bias": _floats(bias)})
-
-
-def matmul(a: Node, b: Node) -> Node:
-    a, b = _aligned(a, b)
-    return Node("matmul", (a, b), (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]))
-
-
-def pool(op: str, x: Node, kernel: Sequence[int], stride: Sequence[int], padding: Sequence[int] = NO_PADDING) -> Node:
     if tuple(kernel) == tuple(stride) == (1, 1):
         return x
-    sizes = _windows(x.shape[1:3], kernel, stride, padding, (1, 1))
-    attrs = {"kernel": tuple(kernel), "stride": tuple(stride), "padding": tuple(padding)}
-    return Node(op, (x,), (x.shape[0], *sizes, x.shape[3]), attrs)
+    return kind((x,), kernel=tuple(kernel), stride=tuple(stride), padding=tuple(padding))
 
 
 def resize(x: Node, size: Sequence[int], mode: str, align_corners: bool = False) -> Node:
     if tuple(size) == x.shape[1:3]:
         return x
-    return Node("resize", (x,), (x.shape[0], *size, x.shape[3]), {"mode": mode, "align_corners": align_corners})
+    return ops.Resize((x,), (x.shape[0], *size, x.shape[3]), mode=mode, align_corners=align_corners)
 
 
-def unary(op: str, x: Node, **attrs: Any) -> Node:
-    """Any operator that keeps its one input's shape."""
-    return Node(op, (x,), x.shape, attrs, x.dtype)
+def unary(kind: type[Node], x: Node) -> Node:
+    return kind((x,))
 
 
-def clamp(x: Node, low: float = -math.inf, high: float = math.inf) -> Node:
-    return unary("clamp", x, low=float(low), high=float(high))
+def clamp(x: Node, low: float = -math.inf, high: float = math.inf) -> ops.Clamp:
+    return ops.Clamp((x,), low=float(low), high=float(high))
 
 
-def affine(x: Node, scale: Any, shift: Any = 0.0) -> Node:
+def affine(x: Node, scale: Any, shift: Any = 0.0) -> ops.Affine:
     scale, shift = (_floats(np.broadcast_to(values, x.shape[-1:])) for values in (scale, shift))
-    return unary("affine", x, scale=scale, shift=shift)
+    return ops.Affine((x,), scale=scale, shift=shift)
 
 
-def _aligned(*operands: Node) -> list[Node]:
+def _aligned(*operands: Node) -> tuple[Node, ...]:
     rank = max(operand.rank for operand in operands)
-    return [reshape(operand, (1,) * (rank - operand.rank) + operand.shape) for operand in operands]
+    return tuple(reshape(operand, (1,) * (rank - operand.rank) + operand.shape) for operand in operands)
 
 
-def binary(op: str, a: Node | Any, b: Node | Any) -> Node:
-    left, right = _aligned(*(side if isinstance(side, Node) else const(side, np.float32) for side in (a, b)))
-    shape = np.broadcast_shapes(left.shape, right.shape)
-    return Node(op, (left, right), shape, {}, "bool" if op in COMPARISONS else left.dtype)
+def binary(kind: type[Node], a: Node | Any, b: Node | Any) -> Node:
+    return kind(_aligned(*(side if isinstance(side, Node) else const(side, np.float32) for side in (a, b))))
 
 
 def where(condition: Node, a: Node, b: Node) -> Node:
-    operands = _aligned(condition, a, b)
-    return Node("where", tuple(operands), np.broadcast_shapes(*(operand.shape for operand in operands)), {}, a.dtype)
+    return ops.Where(_aligned(condition, a, b))
 
 
-def reduce(op: str, x: Node, axes: Sequence[int]) -> Node:
-    indexes = op in ("argmax", "argmin")
-    kept = tuple(sorted(axis % x.rank for axis in axes if indexes or x.shape[axis] > 1))
-    if not kept:
-        return x
-    shape = tuple(1 if axis in kept else size for axis, size in enumerate(x.shape))
-    return Node(op, (x,), shape, {"axes": kept}, "int64" if indexes else x.dtype)
+def reduce(kind: type[ops.Reduction], x: Node, axes: Sequence[int]) -> Node:
+    kept = tuple(sorted(axis % x.rank for axis in axes if issubclass(kind, ops.ExtremeIndex) or x.shape[axis] > 1))
+    return kind((x,), axes=kept) if kept else x
 
 
 def reshape(x: Node, shape: Sequence[int]) -> Node:
@@ -142,20 +123,19 @@ def reshape(x: Node, shape: Sequence[int]) -> Node:
     full = tuple(x.size // known if size == -1 else int(size) for size in shape)
     if math.prod(full) != x.size:
         raise ValueError(f"cannot reshape {x} to {list(shape)}")
-    if x.op == "const":
-        return const(x["value"].reshape(full))
-    if x.op == "reshape" and x.shape != full:
+    if isinstance(x, ops.Const):
+        return const(x.value.reshape(full))
+    if isinstance(x, ops.Reshape) and x.shape != full:
         x = x.inputs[0]
-    return x if x.shape == full else Node("reshape", (x,), full, {}, x.dtype)
+    return x if x.shape == full else ops.Reshape((x,), full)
 
 
 def permute(x: Node, order: Sequence[int]) -> Node:
-    shape = tuple(x.shape[axis] for axis in order)
-    if x.op == "const":
-        return const(x["value"].transpose(order))
+    if isinstance(x, ops.Const):
+        return const(x.value.transpose(order))
     if tuple(order) == tuple(range(x.rank)):
         return x
-    return Node("permute", (x,), shape, {"order": tuple(int(axis) for axis in order)}, x.dtype)
+    return ops.Permute((x,), order=tuple(map(int, order)))
 
 
 def moves_data(shape: Shape, order: Sequence[int]) -> bool:
@@ -178,14 +158,14 @@ def window(x: Node, starts: Sequence[int], sizes: Sequence[int], steps: Sequence
     strides = [step if size > 1 else 1 for step, size in zip(steps or [1] * x.rank, shape, strict=True)]
     if shape == x.shape:
         return x
-    if x.op == "const":
+    if isinstance(x, ops.Const):
         picks = (slice(a, a + (n - 1) * s + 1, s) for a, n, s in zip(starts, shape, strides, strict=True))
-        return const(x["value"][tuple(picks)])
-    if x.op == "slice":
-        starts = [outer + inner * step for outer, inner, step in zip(x["starts"], starts, x["steps"], strict=True)]
-        strides = [a * b if size > 1 else 1 for a, b, size in zip(x["steps"], strides, shape, strict=True)]
+        return const(x.value[tuple(picks)])
+    if isinstance(x, ops.Slice):
+        starts = [outer + inner * step for outer, inner, step in zip(x.starts, starts, x.steps, strict=True)]
+        strides = [a * b if size > 1 else 1 for a, b, size in zip(x.steps, strides, shape, strict=True)]
         x = x.inputs[0]
-    return Node("slice", (x,), shape, {"starts": tuple(map(int, starts)), "steps": tuple(map(int, strides))}, x.dtype)
+    return ops.Slice((x,), shape, starts=tuple(map(int, starts)), steps=tuple(map(int, strides)))
 
 
 def narrow(x: Node, axis: int, start: int, size: int, step: int = 1) -> Node:
@@ -199,8 +179,7 @@ def pad(x: Node, pads: Sequence[Sequence[int]], mode: str = "constant", value: f
     cuts = [(max(-before, 0), max(-after, 0)) for before, after in pads]
     grown = tuple((int(max(before, 0)), int(max(after, 0))) for before, after in pads)
     if any(map(any, grown)):
-        shape = tuple(size + sum(pair) for size, pair in zip(x.shape, grown, strict=True))
-        x = Node("pad", (x,), shape, {"pads": grown, "mode": mode, "value": float(value)}, x.dtype)
+        x = ops.Pad((x,), pads=grown, mode=mode, value=float(value))
     return window(x, [cut[0] for cut in cuts], [size - sum(cut) for size, cut in zip(x.shape, cuts, strict=True)])
 
 
@@ -209,19 +188,13 @@ def pad_image(x: Node, padding: Sequence[int], mode: str = "constant") -> Node:
 
 
 def concat(parts: Sequence[Node], axis: int) -> Node:
-    if len(parts) == 1:
-        return parts[0]
-    first = parts[0]
-    axis %= first.rank
-    shape = (*first.shape[:axis], sum(part.shape[axis] for part in parts), *first.shape[axis + 1 :])
-    return Node("concat", tuple(parts), shape, {"axis": axis}, first.dtype)
+    return parts[0] if len(parts) == 1 else ops.Concat(tuple(parts), axis=axis % parts[0].rank)
 
 
 def flip(x: Node, axes: Sequence[int]) -> Node:
     kept = tuple(sorted(axis % x.rank for axis in axes if x.shape[axis] > 1))
-    return unary("flip", x, axes=kept) if kept else x
+    return ops.Flip((x,), axes=kept) if kept else x
 
 
 def tile(x: Node, repeats: Sequence[int]) -> Node:
-    shape = tuple(size * count for size, count in zip(x.shape, repeats, strict=True))
-    return x if shape == x.shape else Node("tile", (x,), shape, {"repeats": tuple(repeats)}, x.dtype)
+    return x if all(count == 1 for count in repeats) else ops.Tile((x,), repeats=tuple(map(int, repeats)))

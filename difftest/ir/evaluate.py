@@ -12,12 +12,15 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from difftest.ir.graph import BINARY, COMPARISONS, RECURRENT, REDUCTIONS, UNARY, Graph, Node, Operand
+from difftest.ir import ops
+from difftest.ir.graph import Graph
+from difftest.ir.node import Node
 from difftest.ir.windows import even_padding, pool_padding, real_share
 
 Constant = Callable[[np.ndarray], Tensor]
 Step = Callable[[Node, Sequence[Tensor]], Tensor]
 aten = torch.ops.aten
+_ChannelsFirst = ops.Convolution | ops.Pool | ops.Resize | ops.GroupNorm | ops.Prelu | ops.Shuffle
 
 
 def _tensor(array: np.ndarray) -> Tensor:
@@ -37,7 +40,9 @@ def run(graph: Graph, inputs: Sequence[np.ndarray], step: Step | None = None) ->
     values: dict[Node, Tensor] = {}
     with torch.no_grad():
         for node in graph.nodes:
-            operands = [given.pop(node)] if node.op == "input" else [values[operand] for operand in node.inputs]
+            operands = (
+                [given.pop(node)] if isinstance(node, ops.Input) else [values[operand] for operand in node.inputs]
+            )
             values[node] = (step or apply_to_each)(node, operands)
             for operand in set(node.inputs):
                 readers[operand] -= 1
@@ -48,54 +53,105 @@ def run(graph: Graph, inputs: Sequence[np.ndarray], step: Step | None = None) ->
 
 def apply_to_each(node: Node, operands: Sequence[Tensor]) -> Tensor:
     """Operands and result have a first axis of samples, which has size 1 for a constant."""
-    if node.op in ("input", "const"):
+    if isinstance(node, ops.Input | ops.Const):
         return operands[0] if operands else apply(node, [])[None]
     count = max(map(len, operands))
-    if node.op in UNARY | BINARY | {"table"}:
+    if isinstance(node, ops.Unary | ops.Binary | ops.Table):
         return apply(node, operands)
     operands = [operand.expand(count, *operand.shape[1:]) for operand in operands]
-    if node.op in _CHANNELS_FIRST:
+    if isinstance(node, _ChannelsFirst):
         return apply(node, [operands[0].flatten(0, 1)]).reshape(count, *node.shape)
-    if count == 1 or node.op in RECURRENT or node.op == "opaque":
+    if count == 1 or isinstance(node, ops.Recurrent | ops.Opaque):
         return torch.stack([apply(node, sample) for sample in zip(*operands, strict=True)])
     return torch.vmap(lambda *sample: apply(node, sample))(*operands)
 
 
 def apply(node: Node, operands: Sequence[Tensor], constant: Constant = _tensor) -> Tensor:
-    def weights(*names: str) -> list[Any]:
-        return [None if node[name] is None else constant(node[name]) for name in names]
+    """An operator with no attributes is the ATen operator of its name."""
+    match node:
+        case ops.Const():
+            return constant(node.value)
+        case ops.Binary() | ops.Comparison() | ops.Where() | ops.Matmul():
+            return getattr(torch, node.op)(*operands)
+        case ops.Recurrent():
+            return _recurrent(node, operands, _given(constant, node.w_ih, node.w_hh, node.b_ih, node.b_hh))
+        case ops.Opaque():
+            return _opaque(node, operands)
+        case ops.Concat():
+            return torch.cat(list(operands), node.axis)
+        case ops.Gather():
+            return torch.index_select(operands[0], node.axis, operands[1].reshape(-1)).reshape(node.shape)
+    if isinstance(node, _ChannelsFirst):
+        first = operands[0].permute(0, node.rank - 1, *range(1, node.rank - 1))
+        return _channels_first(node, first, constant).permute(0, *range(2, node.rank), 1)
+    return _of_one_tensor(node, operands[0], constant)
 
-    if node.op == "const":
-        return constant(node["value"])
-    if node.op in BINARY | COMPARISONS or node.op in ("where", "matmul"):
-        return getattr(torch, node.op)(*operands)
-    if node.op in RECURRENT:
-        return _recurrent(node, operands, weights("w_ih", "w_hh", "b_ih", "b_hh"))
-    if node.op == "opaque":
-        return _opaque(node, operands)
-    x = operands[0]
-    if node.op in REDUCTIONS:
-        return getattr(torch, node.op)(x, node["axes"][0] if "arg" in node.op else node["axes"], keepdim=True)
-    if node.op in _CHANNELS_FIRST:
-        first = x.permute(0, node.rank - 1, *range(1, node.rank - 1))
-        return _CHANNELS_FIRST[node.op](node, first, constant).permute(0, *range(2, node.rank), 1)
-    match node.op:
-        case "linear":
-            return F.linear(x, *weights("weight", "bias"))
-        case "affine":
-            return x * constant(node["scale"]) + constant(node["shift"])
-        case "layer_norm":
-            return F.layer_norm(x, node.shape[-node["axes"] :], *weights("weight", "bias"), node["eps"])
-        case "table":
-            values = {node["steps"][0]: x}
-            for step in node["steps"][1:]:
+
+def _given(constant: Constant, *arrays: np.ndarray | None) -> list[Any]:
+    return [None if array is None else constant(array) for array in arrays]
+
+
+def _of_one_tensor(node: Node, x: Tensor, constant: Constant) -> Tensor:
+    match node:
+        case ops.Reduction():
+            return getattr(torch, node.op)(x, node.axes[0] if isinstance(node, ops.ExtremeIndex) else node.axes, True)
+        case ops.Linear():
+            return F.linear(x, *_given(constant, node.weight, node.bias))
+        case ops.Affine():
+            return x * constant(node.scale) + constant(node.shift)
+        case ops.LayerNorm():
+            return F.layer_norm(x, node.shape[-node.axes :], *_given(constant, node.weight, node.bias), node.eps)
+        case ops.Table():
+            values = {node.steps[0]: x}
+            for step in node.steps[1:]:
                 values[step] = apply(step, [values[operand] for operand in step.inputs], constant)
             return values[step]
-        case "concat":
-            return torch.cat(list(operands), node["axis"])
-        case "gather":
-            return torch.index_select(x, node["axis"], operands[1].reshape(-1)).reshape(node.shape)
-    return _WITH_ATTRIBUTES[node.op](node, x) if node.op in _WITH_ATTRIBUTES else getattr(aten, node.op)(x)
+        case ops.Clamp():
+            return _clamp(node, x)
+        case ops.Slice():
+            return _slice(node, x)
+        case ops.Pad():
+            return _pad(node, x)
+        case ops.LeakyRelu():
+            return F.leaky_relu(x, node.slope)
+        case ops.Elu():
+            return F.elu(x, node.alpha)
+        case ops.Gelu():
+            return F.gelu(x, approximate="tanh" if node.approximate else "none")
+        case ops.Pow():
+            return x**node.exponent
+        case ops.Softmax() | ops.LogSoftmax():
+            return getattr(x, node.op)(-1)
+        case ops.Reshape():
+            return x.reshape(node.shape)
+        case ops.Permute():
+            return x.permute(node.order)
+        case ops.Flip():
+            return x.flip(node.axes)
+        case ops.Tile():
+            return x.repeat(node.repeats)
+        case ops.Cast():
+            return x.to(getattr(torch, node.dtype))
+    return getattr(aten, node.op)(x)
+
+
+def _channels_first(node: _ChannelsFirst, x: Tensor, constant: Constant) -> Tensor:
+    match node:
+        case ops.Deconv():
+            return _deconv(node, x, constant)
+        case ops.Convolution():
+            return _conv(node, x, constant)
+        case ops.Pool():
+            return _pool(node, x, constant)
+        case ops.Resize():
+            corners = node.align_corners if node.mode == "bilinear" else None
+            return F.interpolate(x, node.shape[1:3], mode=node.mode, align_corners=corners)
+        case ops.GroupNorm():
+            return F.group_norm(x, node.groups, *_given(constant, node.weight, node.bias), node.eps)
+        case ops.Prelu():
+            return F.prelu(x, constant(node.slope))
+        case ops.Shuffle():
+            return (F.pixel_shuffle if isinstance(node, ops.DepthToSpace) else F.pixel_unshuffle)(x, node.block)
 
 
 def _flat_pads(padding: Sequence[int]) -> list[int]:
@@ -103,117 +159,77 @@ def _flat_pads(padding: Sequence[int]) -> list[int]:
     return [side for pair in reversed(pairs) for side in pair]
 
 
-def _conv(node: Node, x: Tensor, constant: Constant) -> Tensor:
-    weight, bias = np.moveaxis(node["weight"], -1, 1), node["bias"]
+def _conv(node: ops.Convolution, x: Tensor, constant: Constant) -> Tensor:
+    weight, bias = np.moveaxis(node.weight, -1, 1), node.bias
     even, rest = even_padding(node)
     x = F.pad(x, _flat_pads(rest)) if any(rest) else x
-    run = F.conv2d if node.op == "conv" else F.conv3d
+    run = F.conv2d if isinstance(node, ops.Conv) else F.conv3d
     offsets = None if bias is None else constant(bias)
-    return run(x, constant(weight), offsets, node["stride"], even, node["dilation"], node["groups"])
+    return run(x, constant(weight), offsets, node.stride, even, node.dilation, node.groups)
 
 
-def _deconv(node: Node, x: Tensor, constant: Constant) -> Tensor:
-    weight, groups, (top, bottom, left, right) = node["weight"], node["groups"], node["padding"]
+def _deconv(node: ops.Deconv, x: Tensor, constant: Constant) -> Tensor:
+    weight, groups, (top, bottom, left, right) = node.weight, node.groups, node.padding
     grouped = weight.reshape(groups, -1, *weight.shape[1:]).transpose(0, 4, 1, 2, 3)
     filters = constant(grouped.reshape(-1, *grouped.shape[2:]))
-    bias = None if node["bias"] is None else constant(node["bias"])
+    bias = None if node.bias is None else constant(node.bias)
     extra = (top - bottom, left - right)
-    return F.conv_transpose2d(x, filters, bias, node["stride"], (top, left), extra, groups, node["dilation"])
+    return F.conv_transpose2d(x, filters, bias, node.stride, (top, left), extra, groups, node.dilation)
 
 
-def _pool(node: Node, x: Tensor, constant: Constant) -> Tensor:
-    kernel, stride = node["kernel"], node["stride"]
+def _pool(node: ops.Pool, x: Tensor, constant: Constant) -> Tensor:
+    kernel, stride = node.kernel, node.stride
     if (form := pool_padding(node)) is not None:
         margins, ceil = form
-        if node.op == "max_pool":
+        if isinstance(node, ops.MaxPool):
             return F.max_pool2d(x, kernel, stride, margins, ceil_mode=ceil)
         return F.avg_pool2d(x, kernel, stride, margins, ceil, count_include_pad=False)
-    pads = _flat_pads(node["padding"])
-    if node.op == "max_pool":
+    pads = _flat_pads(node.padding)
+    if isinstance(node, ops.MaxPool):
         return F.max_pool2d(F.pad(x, pads, "replicate"), kernel, stride)
     return F.avg_pool2d(F.pad(x, pads), kernel, stride) * constant(1 / real_share(node))
 
 
-def _resize(node: Node, x: Tensor, _: Constant) -> Tensor:
-    corners = node["align_corners"] if node["mode"] == "bilinear" else None
-    return F.interpolate(x, node.shape[1:3], mode=node["mode"], align_corners=corners)
-
-
-def _group_norm(node: Node, x: Tensor, constant: Constant) -> Tensor:
-    weight, bias = (None if node[name] is None else constant(node[name]) for name in ("weight", "bias"))
-    return F.group_norm(x, node["groups"], weight, bias, node["eps"])
-
-
-_CHANNELS_FIRST: dict[str, Callable[[Node, Tensor, Constant], Tensor]] = {
-    "conv": _conv,
-    "conv3d": _conv,
-    "deconv": _deconv,
-    "max_pool": _pool,
-    "avg_pool": _pool,
-    "resize": _resize,
-    "group_norm": _group_norm,
-    "prelu": lambda node, x, constant: F.prelu(x, constant(node["slope"])),
-    "depth_to_space": lambda node, x, _: F.pixel_shuffle(x, node["block"]),
-    "space_to_depth": lambda node, x, _: F.pixel_unshuffle(x, node["block"]),
-}
-
-
-def _clamp(node: Node, x: Tensor) -> Tensor:
-    if node["low"] == 0 and not node.hints.get("explicit"):
+def _clamp(node: ops.Clamp, x: Tensor) -> Tensor:
+    if node.low == 0 and not node.explicit:
         # ExecuTorch's quantiser fuses these two with the layer before them.
-        return F.relu(x) if math.isinf(node["high"]) else F.hardtanh(x, 0.0, node["high"])
-    return torch.clamp(x, *(None if math.isinf(bound) else bound for bound in (node["low"], node["high"])))
+        return F.relu(x) if math.isinf(node.high) else F.hardtanh(x, 0.0, node.high)
+    return torch.clamp(x, *(None if math.isinf(bound) else bound for bound in (node.low, node.high)))
 
 
-def _slice(node: Node, x: Tensor) -> Tensor:
-    for axis, (start, step, size) in enumerate(zip(node["starts"], node["steps"], node.shape, strict=True)):
+def _slice(node: ops.Slice, x: Tensor) -> Tensor:
+    for axis, (start, step, size) in enumerate(zip(node.starts, node.steps, node.shape, strict=True)):
         if size != node.inputs[0].shape[axis]:
             x = aten.slice(x, axis, start, start + (size - 1) * step + 1, step)
     return x
 
 
-def _pad(node: Node, x: Tensor) -> Tensor:
-    if node["mode"] == "constant":
-        return F.pad(x, [side for pair in reversed(node["pads"]) for side in pair], value=node["value"])
-    for axis, pair in enumerate(node["pads"]):
+def _pad(node: ops.Pad, x: Tensor) -> Tensor:
+    if node.mode == "constant":
+        return F.pad(x, [side for pair in reversed(node.pads) for side in pair], value=node.value)
+    for axis, pair in enumerate(node.pads):
         if any(pair):
             others = (*node.shape[:axis], *node.inputs[0].shape[axis + 1 :])
             rows = x.movedim(axis, -1).reshape(1, math.prod(others), -1)
-            x = F.pad(rows, pair, node["mode"]).reshape(*others, -1).movedim(-1, axis)
+            x = F.pad(rows, pair, node.mode).reshape(*others, -1).movedim(-1, axis)
     return x
 
 
-_WITH_ATTRIBUTES: dict[str, Callable[[Node, Tensor], Tensor]] = {
-    "clamp": _clamp,
-    "slice": _slice,
-    "pad": _pad,
-    "leaky_relu": lambda node, x: F.leaky_relu(x, node["slope"]),
-    "elu": lambda node, x: F.elu(x, node["alpha"]),
-    "gelu": lambda node, x: F.gelu(x, approximate="tanh" if node["approximate"] else "none"),
-    "pow": lambda node, x: x ** node["exponent"],
-    "softmax": lambda _, x: x.softmax(-1),
-    "log_softmax": lambda _, x: x.log_softmax(-1),
-    "reshape": lambda node, x: x.reshape(node.shape),
-    "permute": lambda node, x: x.permute(node["order"]),
-    "flip": lambda node, x: x.flip(node["axes"]),
-    "tile": lambda node, x: x.repeat(node["repeats"]),
-    "cast": lambda node, x: x.to(getattr(torch, node.dtype)),
-}
-
-
-def _recurrent(node: Node, operands: Sequence[Tensor], weights: list[Tensor]) -> Tensor:
+def _recurrent(node: ops.Recurrent, operands: Sequence[Tensor], weights: list[Tensor]) -> Tensor:
     x, *states = operands
     states = [state.unsqueeze(0) for state in states]
-    run = getattr(aten, f"rnn_{node['activation']}" if node.op == "rnn" else node.op).input
-    x = x.flip(1) if node["reverse"] else x
-    sequence, *last = run(x, states if node.op == "lstm" else states[0], weights, True, 1, 0.0, False, False, True)
-    if node["result"] == "cell":
+    run = getattr(aten, f"rnn_{node.activation}" if isinstance(node, ops.Rnn) else node.op).input
+    x = x.flip(1) if node.reverse else x
+    sequence, *last = run(
+        x, states if isinstance(node, ops.Lstm) else states[0], weights, True, 1, 0.0, False, False, True
+    )
+    if node.result == "cell":
         return last[1].squeeze(0)
-    return sequence.flip(1) if node["reverse"] else sequence
+    return sequence.flip(1) if node.reverse else sequence
 
 
-def _opaque(node: Node, operands: Sequence[Tensor]) -> Tensor:
-    template, index = pickle.loads(node["call"])
-    args, kwargs = pytree.tree_map_only(Operand, lambda place: operands[place.index], template)
-    result = operator.attrgetter(node["name"])(torch.ops)(*args, **kwargs)
+def _opaque(node: ops.Opaque, operands: Sequence[Tensor]) -> Tensor:
+    template, index = pickle.loads(node.call)
+    args, kwargs = pytree.tree_map_only(ops.Operand, lambda place: operands[place.index], template)
+    result = operator.attrgetter(node.name)(torch.ops)(*args, **kwargs)
     return result if index is None else result[index]

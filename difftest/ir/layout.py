@@ -4,14 +4,15 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from difftest.ir import build
-from difftest.ir.graph import BINARY, COMPARISONS, MOVEMENT, REDUCTIONS, UNARY, Graph, Node, Origin, Shape, ancestors
+from difftest.ir import build, ops
+from difftest.ir.graph import Graph, ancestors
+from difftest.ir.node import Node, Origin, Shape
 from difftest.ir.views import View
 
-_ON_LAST_AXIS = {"affine", "prelu", "softmax", "log_softmax", "linear"}
 _MOST_INPUTS_TRIED_APART = 3
 
 
@@ -33,7 +34,7 @@ def channels_last(graph: Graph) -> Graph:
     as_written = cancel_transposes(graph)
     if any(map(_does_work, as_written.nodes)):
         candidates = [candidate for candidate in (*candidates, as_written) if any(map(_does_work, candidate.nodes))]
-    return min(candidates, key=lambda each: sum(node.size for node in each.nodes if node.op == "permute"))
+    return min(candidates, key=lambda each: sum(node.size for node in each.nodes if isinstance(node, ops.Permute)))
 
 
 def cancel_transposes(graph: Graph) -> Graph:
@@ -42,7 +43,7 @@ def cancel_transposes(graph: Graph) -> Graph:
 
 
 def _does_work(node: Node) -> bool:
-    return node.op not in ("input", "reshape")
+    return not isinstance(node, ops.Input | ops.Reshape)
 
 
 def _channels_last(rank: int) -> Shape:
@@ -55,7 +56,9 @@ def _arrange(graph: Graph, orders: Sequence[Shape], move_outputs: bool) -> Graph
         views[node] = View(replace(node, shape=tuple(node.shape[axis] for axis in order)), build.inverse(order))
     for node in graph.nodes[len(graph.inputs) :]:
         views[node] = _place(node, [views[operand] for operand in node.inputs])
-        for fresh in ancestors([views[node].node], stop=lambda known: known.origin != Origin() or known.op == "input"):
+        for fresh in ancestors(
+            [views[node].node], stop=lambda known: known.origin != Origin() or isinstance(known, ops.Input)
+        ):
             fresh.origin = node.origin if node.origin != Origin() else Origin(op=node.op)
 
     results = [views[node] for node in graph.outputs]
@@ -81,17 +84,17 @@ def _output_order(view: View) -> Shape:
 
 
 def _place(node: Node, operands: list[View]) -> View:
-    if node.op == "const":
+    if isinstance(node, ops.Const):
         return View.of(node)
     x = operands[0]
-    if node.op == "permute":
-        return x.permuted(node["order"])
-    if node.op == "reshape":
+    if isinstance(node, ops.Permute):
+        return x.permuted(node.order)
+    if isinstance(node, ops.Reshape):
         return x.reshaped(node.shape)
-    if node.op in BINARY | COMPARISONS | {"where", "concat"}:
+    if isinstance(node, ops.Binary | ops.Comparison | ops.Where | ops.Concat):
         return _join(node, operands)
-    on_last_axis = node.op in _ON_LAST_AXIS or (node.op == "layer_norm" and node["axes"] == 1)
-    any_layout = node.op in UNARY | REDUCTIONS | {"cast", "slice", "pad", "flip", "tile"}
+    on_last_axis = isinstance(node, ops.OnLastAxis) or (isinstance(node, ops.LayerNorm) and node.axes == 1)
+    any_layout = isinstance(node, ops.Unary | ops.Reduction | ops.Cast | ops.Slice | ops.Pad | ops.Flip | ops.Tile)
     if (any_layout and _holds(x, node) and not _indexes_absent_axis(x, node)) or (
         on_last_axis and x.axes[-1] == x.node.rank - 1
     ):
@@ -104,7 +107,7 @@ def _holds(view: View, node: Node) -> bool:
 
 
 def _indexes_absent_axis(view: View, node: Node) -> bool:
-    return node.op in REDUCTIONS and any(view.axes[axis] is None for axis in node["axes"])
+    return isinstance(node, ops.Reduction) and any(view.axes[axis] is None for axis in node.axes)
 
 
 def _join(node: Node, operands: list[View]) -> View:
@@ -113,26 +116,30 @@ def _join(node: Node, operands: list[View]) -> View:
     def transposed(lead: View) -> tuple[int, int]:
         arranged = [(view, view.like(lead)) for view in operands]
         moved = (ancestors([made], stop=lambda known, old=view.node: known is old) for view, made in arranged)  # type: ignore[misc]
-        return sum(step.size for steps in moved for step in steps[-2:] if step.op == "permute"), -lead.node.size
+        return sum(
+            step.size for steps in moved for step in steps[-2:] if isinstance(step, ops.Permute)
+        ), -lead.node.size
 
-    leads = [view for view in operands if view.node.op != "const" and _holds(view, node)]
+    leads = [view for view in operands if not isinstance(view.node, ops.Const) and _holds(view, node)]
     lead = min(leads[:4], key=transposed) if leads else View.of(node)
     return moved(node, [view.like(lead) for view in operands], lead)
 
 
 def moved(node: Node, inputs: list[Node], layout: View) -> View:
     """The same operator on operands that are arranged as `layout` is."""
-    attrs = dict(node.attrs)
-    for name, rest in (("starts", 0), ("steps", 1), ("pads", (0, 0)), ("repeats", 1)):
-        if name in attrs:
-            attrs[name] = tuple(layout.spread(attrs[name], rest))
-    if node.op in REDUCTIONS or node.op == "flip":
-        attrs["axes"] = tuple(sorted(layout.axes[axis] for axis in node["axes"]))
-    if node.op == "concat":
-        attrs["axis"] = layout.axes[node["axis"]]
-    return View(
-        replace(node, inputs=tuple(inputs), attrs=attrs, shape=tuple(layout.spread(node.shape, 1))), layout.axes
-    )
+    changes: dict[str, Any] = {"inputs": tuple(inputs), "shape": tuple(layout.spread(node.shape, 1))}
+    match node:
+        case ops.Slice():
+            changes |= {"starts": tuple(layout.spread(node.starts, 0)), "steps": tuple(layout.spread(node.steps, 1))}
+        case ops.Pad():
+            changes["pads"] = tuple(layout.spread(node.pads, (0, 0)))
+        case ops.Tile():
+            changes["repeats"] = tuple(layout.spread(node.repeats, 1))
+        case ops.Reduction() | ops.Flip():
+            changes["axes"] = tuple(sorted(layout.axes[axis] or 0 for axis in node.axes))
+        case ops.Concat():
+            changes["axis"] = layout.axes[node.axis]
+    return View(replace(node, **changes), layout.axes)
 
 
 def share_movement(graph: Graph) -> Graph:
@@ -140,9 +147,9 @@ def share_movement(graph: Graph) -> Graph:
     first: dict[tuple[object, ...], Node] = {}
     same: dict[Node, Node] = {}
     for node in graph.nodes:
-        if node.op in MOVEMENT:
+        if isinstance(node, ops.Movement):
             source = same.get(node.inputs[0], node.inputs[0])
-            kept = first.setdefault((node.op, source, node.shape, repr(node.attrs)), node)
+            kept = first.setdefault((node.op, source, node.shape, repr((node.attributes(), node.request))), node)
             if kept is not node:
                 same[node] = kept
     return graph.substitute(same)
@@ -150,31 +157,36 @@ def share_movement(graph: Graph) -> Graph:
 
 def _permute_weights(graph: Graph) -> Graph:
     """Let a linear layer take a transpose on either side of a flatten into its weights."""
-    replacements = {}
+    replacements: dict[Node, Node] = {}
     for node in graph.nodes:
         inner = node.inputs[0] if node.inputs else node
-        if inner.op != "reshape":
+        if not isinstance(inner, ops.Reshape):
             continue
         source = inner.inputs[0]
-        if node.op == "linear" and source.op == "permute":
+        if isinstance(node, ops.Linear) and isinstance(source, ops.Permute):
             columns = _feature_order(source, inner.shape[-1])
             if columns is not None:
                 flat = build.reshape(source.inputs[0], inner.shape)
-                replacements[node] = node.on(flat).having(weight=node["weight"][:, np.argsort(columns)])
-        activation = source if source.op in UNARY and graph.only_user(source) else None
+                replacements[node] = node.on(flat).having(weight=node.weight[:, np.argsort(columns)])
+        activation = source if isinstance(source, ops.Unary) and graph.only_user(source) else None
         layer = activation.inputs[0] if activation else source
-        if node.op == "permute" and layer.op == "linear" and graph.only_user(layer) and graph.only_user(inner):
+        if (
+            isinstance(node, ops.Permute)
+            and isinstance(layer, ops.Linear)
+            and graph.only_user(layer)
+            and graph.only_user(inner)
+        ):
             rows = _feature_order(node, layer.shape[-1])
             if rows is not None:
-                bias = None if layer["bias"] is None else layer["bias"][rows]
-                moved = layer.having(weight=layer["weight"][rows], bias=bias)
+                bias = None if layer.bias is None else layer.bias[rows]
+                moved = layer.having(weight=layer.weight[rows], bias=bias)
                 replacements[node] = build.reshape(activation.on(moved) if activation else moved, node.shape)
     return graph.substitute(replacements)
 
 
-def _feature_order(permute: Node, features: int) -> np.ndarray | None:
+def _feature_order(permute: ops.Permute, features: int) -> np.ndarray | None:
     """Where each feature comes from, if the permutation shuffles every row of `features` values alike."""
     shape = permute.inputs[0].shape
-    rows = np.arange(math.prod(shape)).reshape(shape).transpose(permute["order"]).reshape(-1, features)
+    rows = np.arange(math.prod(shape)).reshape(shape).transpose(permute.order).reshape(-1, features)
     within = rows - np.arange(len(rows))[:, None] * features
     return within[0] if within[0].max() < features and (within == within[0]).all() else None

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import fx
 
-from difftest.ir.graph import Origin
+from difftest.ir.node import Origin
 
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
 _LIBRARIES = {"torch", "torchao", "executorch"}

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from difftest.ir import build
-from difftest.ir.graph import Node, Shape
+from difftest.ir import build, ops
+from difftest.ir.node import Node, Shape
 
 T = TypeVar("T")
 Axes = tuple[int | None, ...]
@@ -46,7 +46,7 @@ class View:
         return build.reshape(build.transpose(self.node, order), other.spread(self.shape, 1))
 
     def plain(self) -> Node:
-        return self.like(View.of(Node("input", (), self.shape)))
+        return self.like(View.of(ops.Input((), self.shape)))
 
     def permuted(self, order: Sequence[int]) -> View:
         return View(self.node, tuple(self.axes[axis] for axis in order))

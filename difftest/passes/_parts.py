@@ -4,14 +4,16 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from functools import reduce
+from typing import Any, TypeVar
 
 import numpy as np
 
-from difftest.ir import build
-from difftest.ir.graph import Node, Shape
+from difftest.ir import build, ops
+from difftest.ir.node import Node, Request, Shape
 from difftest.quantise.widths import rescaled, wide
 from difftest.targets.legality import MOST_PADDING
 
+N = TypeVar("N", bound=Node)
 _MOST_RUNS = 24
 _LARGEST_MATRIX = 1 << 18
 
@@ -52,38 +54,45 @@ def operand_shapes(node: Node, shape: Shape) -> list[Shape] | None:
     return shapes
 
 
-def like(original: Node, made: Node) -> Node:
-    """`made` with the quantiser hints of the node whose values it computes."""
-    return made.hinted(**original.hints) if original.hints else made
+def like(original: Node, made: N) -> N:
+    """`made` with the request of the node whose values it computes."""
+    if isinstance(original, ops.Conv) and isinstance(made, ops.Conv) and original.folded:
+        made = made.having(folded=True)
+    return made.asking(original.request) if original.request else made
+
+
+def rows_of(rows: slice | np.ndarray, **arrays: np.ndarray | None) -> dict[str, Any]:
+    """Some output channels of a layer's attributes."""
+    return {name: None if array is None else array[rows] for name, array in arrays.items()}
 
 
 def copied(x: Node) -> Node:
     """The same values in the same scale, through the elementwise unit."""
-    return build.binary("maximum", x, -np.inf)
+    return build.binary(ops.Maximum, x, -np.inf)
 
 
 def is_copy(x: Node) -> bool:
-    return x.op == "maximum" and x.inputs[1].op == "const" and x.inputs[1]["value"].max() == -np.inf
+    return isinstance(x, ops.Maximum) and isinstance(x.inputs[1], ops.Const) and x.inputs[1].value.max() == -np.inf
 
 
 def least_after(x: Node) -> Node:
     """Minus infinity, as a value that the compilers cannot have without reading a corner of `x`."""
-    return build.binary("minimum", rescaled(build.window(x, [0] * x.rank, [1] * x.rank)), -np.inf)
+    return build.binary(ops.Minimum, rescaled(build.window(x, [0] * x.rank, [1] * x.rank)), -np.inf)
 
 
 def moving(conv: Node) -> Node:
     """Mark a convolution whose weights are a single 1 for each output, so that it keeps its input's scale."""
-    return conv.hinted(selects=True)
+    return conv.asking(Request(selects=True))
 
 
 def total(terms: Sequence[Node]) -> Node:
     """A sum whose parts keep 16 bits."""
-    return reduce(lambda a, b: build.binary("add", wide(a), wide(b)), terms)
+    return reduce(lambda a, b: build.binary(ops.Add, wide(a), wide(b)), terms)
 
 
-def dense_weight(node: Node) -> np.ndarray:
+def dense_weight(node: ops.Convolution) -> np.ndarray:
     """A grouped filter as an ordinary one, with zeros between the groups."""
-    weight, groups = node["weight"], node["groups"]
+    weight, groups = node.weight, node.groups
     grouped = weight.reshape(groups, -1, *weight.shape[1:])
     return np.einsum("go...i,gh->go...hi", grouped, np.eye(groups, dtype=np.float32)).reshape(*weight.shape[:-1], -1)
 
@@ -105,7 +114,7 @@ def conv_at(
     stride: Sequence[int] = (1, 1),
     dilation: Sequence[int] = (1, 1),
     groups: int = 1,
-) -> Node:
+) -> ops.Conv:
     """A convolution with `size` outputs whose first window starts at `corner`. Beyond `x` lie zeros."""
     padding: list[int] = []
     outside = [(0, 0)] * 4
@@ -119,7 +128,10 @@ def conv_at(
             reach += zeros * dilation[axis]
             sides = sides[0] + before * dilation[axis], sides[1] + after * dilation[axis]
         # Both compilers take a pad into a convolution that has none of its own, however wide it is.
-        own = [min(side, most) if side > 0 and max(sides) < reach else 0 for side, most in zip(sides, MOST_PADDING, strict=True)]
+        own = [
+            min(side, most) if side > 0 and max(sides) < reach else 0
+            for side, most in zip(sides, MOST_PADDING, strict=True)
+        ]
         padding += own
         outside[1 + axis] = (sides[0] - own[0], sides[1] - own[1])
     stride = [step if count > 1 else 1 for step, count in zip(stride, size, strict=True)]
@@ -127,8 +139,8 @@ def conv_at(
     return build.conv(build.pad(x, outside), weight, bias, stride, padding, dilation, groups)
 
 
-def corner_of(node: Node) -> tuple[int, int]:
-    return -node["padding"][0], -node["padding"][2]
+def corner_of(node: ops.Windowed) -> tuple[int, int]:
+    return -node.padding[0], -node.padding[2]
 
 
 def along(x: Node, axis: int, apply: Callable[[Node], Node]) -> Node:

@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from difftest.ir.graph import Graph, Node
+from difftest.ir.graph import Graph
+from difftest.ir.node import Node
 
 # One way to rewrite a site: a stand-in for the matched node, for several nodes, or for the whole graph.
 Alternative = Node | Mapping[Node, Node] | Graph

@@ -7,13 +7,16 @@ from functools import partial
 import numpy as np
 import torch
 
+from difftest.ir import ops
+from difftest.ir.encoding import Encoding
 from difftest.ir.evaluate import apply, apply_to_each, run
-from difftest.ir.graph import Graph, Node
+from difftest.ir.graph import Graph
+from difftest.ir.node import Node
 from difftest.quantise.groups import Group, groups_of
-from difftest.quantise.ranges import EXTREMES, Encoding, Policy, Tail, fit, unsaturated
+from difftest.quantise.ranges import EXTREMES, Policy, Tail, fit, unsaturated
 from difftest.quantise.weights import Channels, Filter, quantise_filter
 from difftest.quantise.widths import match_widths
-from difftest.targets.legality import TABLES, is_primitive
+from difftest.targets.legality import is_primitive
 
 
 @dataclass(frozen=True)
@@ -31,19 +34,19 @@ class Calibration:
         self._groups = groups_of(self.graph)
         self._readers = {node: readers for group in self._groups for node, readers in group.read.items()}
         self._tails: dict[Node, tuple[Tail, Tail]] = {}
-        self._channels: dict[Node, Channels] = {}
+        self._channels: dict[ops.Conv, Channels] = {}
         run(self.graph, inputs, self._observe)
 
     def _observe(self, node: Node, operands: Sequence[torch.Tensor]) -> torch.Tensor:
         value = apply_to_each(node, operands)
-        if node.op == "conv":
+        if isinstance(node, ops.Conv):
             rows = operands[0].reshape(-1, operands[0].shape[-1])
             means = rows.mean(0)
             variances = (rows.square().mean(0) - means.square()).clamp(min=0)
             self._channels[node] = Channels(*(each.nan_to_num(0, 0, 0).numpy() for each in (means, variances)))
         if node in self._readers:
             # An argmax only compares the winners with their nearest rivals.
-            ranked = all(reader is not None and reader.op == "argmax" for reader in self._readers[node])
+            ranked = all(reader is not None and isinstance(reader, ops.Argmax) for reader in self._readers[node])
             values = (value.amax(-1) if ranked else value).reshape(len(value), -1).numpy()
             if not np.isfinite(values.sum()):
                 values = np.nan_to_num(values, nan=0, posinf=0, neginf=0)
@@ -60,7 +63,7 @@ class Calibration:
             low, high = min((span[0] for span in spans), default=0), max((span[1] for span in spans), default=0)
             encoding = Encoding.covering(low, high, group.bits)
             encodings |= {node: encoding.mirrored() if node in group.mirrored else encoding for node in group.members}
-        filters = {
+        filters: dict[Node, Filter] = {
             node: quantise_filter(node, encodings[node.inputs[0]], encodings[node], channels)
             for node, channels in self._channels.items()
             if is_primitive(node)
@@ -68,10 +71,10 @@ class Calibration:
         return Quantised(self.graph, encodings, filters)
 
     def _span(self, node: Node, group: Group, policy: Policy) -> tuple[float, float]:
-        low, high = fit(*self._tails[node], group.bits, EXTREMES if node.op == "const" else policy)
+        low, high = fit(*self._tails[node], group.bits, EXTREMES if isinstance(node, ops.Const) else policy)
         least, most = _bounds(node)
         low, high = max(low, least), min(high, most)
-        tables = [reader for reader in group.read[node] if reader is not None and reader.op in TABLES]
+        tables = [reader for reader in group.read[node] if reader is not None and isinstance(reader, ops.Lookup)]
         if len(tables) < len(group.read[node]):
             return low, high
         spans = [unsaturated(partial(_table, table), low, high, group.bits) for table in tables]
@@ -84,10 +87,10 @@ def _table(node: Node, points: np.ndarray) -> np.ndarray:
 
 def _bounds(node: Node) -> tuple[float, float]:
     """What no input can make a tensor exceed."""
-    while node.op in ("reshape", "permute", "slice"):
+    while isinstance(node, ops.Reshape | ops.Permute | ops.Slice):
         node = node.inputs[0]
-    if node.op == "clamp":
-        return node["low"], node["high"]
-    if node.op in ("sigmoid", "hardsigmoid", "tanh", "erf", "sin", "cos"):
+    if isinstance(node, ops.Clamp):
+        return node.low, node.high
+    if isinstance(node, ops.Sigmoid | ops.Hardsigmoid | ops.Tanh | ops.Erf | ops.Sin | ops.Cos):
         return -1.0, 1.0
-    return node.hints.get("bounds", (-np.inf, np.inf))
+    return node.request.bounds or (-np.inf, np.inf)

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 import networkx
 
-from difftest.ir.graph import Graph, Node
+from difftest.ir import ops
+from difftest.ir.graph import Graph
+from difftest.ir.node import Node
 from difftest.quantise.widths import bits_of
 from difftest.targets.legality import selects, works_on_codes
 
@@ -31,22 +33,22 @@ def groups_of(graph: Graph) -> list[Group]:
         and (
             node in on_codes
             or on_codes.intersection(graph.users[node])
-            or (node.op == "input" and not graph.users[node] and node not in graph.outputs)
+            or (isinstance(node, ops.Input) and not graph.users[node] and node not in graph.outputs)
         )
     ]
     bits = bits_of(graph)
-    negations = {node for node in on_codes if node.hints.get("mirrors") and bits[node] == bits[node.inputs[0]]}
+    negations = {node for node in on_codes if node.request.mirrors and bits[node] == bits[node.inputs[0]]}
     links = networkx.Graph()
     links.add_nodes_from(quantised)
     named: dict[object, Node] = {}
     for node in filter(on_codes.__contains__, graph.nodes):
-        if "scale" in node.hints:
-            links.add_edge(node, named.setdefault((node.hints["scale"], bits[node]), node))
+        if node.request.scale is not None:
+            links.add_edge(node, named.setdefault((node.request.scale, bits[node]), node))
         if node in negations:
             links.add_edge(node, node.inputs[0], negates=True)
-        elif selects(node) or node.op == "avg_pool":
+        elif selects(node) or isinstance(node, ops.AvgPool):
             links.add_edges_from((node, x) for x in node.inputs if x.dtype == "float32")
-        elif node.op in ("add", "sub") and bits[node.inputs[0]] == 16:
+        elif isinstance(node, ops.Add | ops.Sub) and bits[node.inputs[0]] == 16:
             # Vela only fuses ExecuTorch's 16-bit addition if both scales are the same.
             links.add_edge(*node.inputs)
 

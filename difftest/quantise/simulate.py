@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from difftest.ir import ops
+from difftest.ir.encoding import Encoding
 from difftest.ir.evaluate import apply, apply_to_each, run
-from difftest.ir.graph import Node
+from difftest.ir.node import Node
 from difftest.quantise.calibrate import Quantised
-from difftest.quantise.ranges import Encoding
-from difftest.targets.legality import TABLES
 
 _TABLE_SEGMENTS = 512
 
@@ -25,7 +25,7 @@ def quantised_step(model: Quantised, node: Node, operands: Sequence[Tensor]) -> 
         stored, source = model.filters[node], model.encodings[node.inputs[0]]
         weight = stored.weight * stored.scale.reshape(-1, 1, 1, 1)
         node = node.having(weight=weight, bias=(stored.bias * stored.scale * source.scale).astype(np.float32))
-    if encoding is not None and encoding.bits == 16 and node.op in TABLES:
+    if encoding is not None and encoding.bits == 16 and isinstance(node, ops.Lookup):
         return encoding.fake(_interpolated(node, operands[0], model.encodings[node.inputs[0]], encoding))
     value = apply_to_each(node, operands)
     return value if encoding is None else encoding.fake(value)

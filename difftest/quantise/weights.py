@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from difftest.ir.graph import Node
+from difftest.ir import ops
+from difftest.ir.encoding import Encoding
 from difftest.ir.windows import tap_shares
-from difftest.quantise.ranges import Encoding
 
 # Mapping the largest weight a little below 127 often rounds the rest better, and makes small ratios exact.
 _PEAKS = (127, 126, 125, 124, 123, 122, 121, 120)
@@ -36,12 +36,12 @@ def plain_scale(weight: np.ndarray) -> np.ndarray:
     return np.maximum(np.abs(weight).max((1, 2, 3)), 1e-20) / 127
 
 
-def quantise_filter(node: Node, source: Encoding, result: Encoding, channels: Channels) -> Filter:
+def quantise_filter(node: ops.Conv, source: Encoding, result: Encoding, channels: Channels) -> Filter:
     shares = tap_shares(node)[:, :, None]
-    weight = node["weight"] * (shares > 0)  # A tap that only reads padding has no say in the scale.
-    bias = np.zeros(len(weight)) if node["bias"] is None else node["bias"].astype(np.float64)
+    weight = node.weight * (shares > 0)  # A tap that only reads padding has no say in the scale.
+    bias = np.zeros(len(weight)) if node.bias is None else node.bias.astype(np.float64)
     means, variances = (
-        np.repeat(values.reshape(node["groups"], 1, 1, -1), len(weight) // node["groups"], 0) for values in channels
+        np.repeat(values.reshape(node.groups, 1, 1, -1), len(weight) // node.groups, 0) for values in channels
     )
 
     def lost(scale: np.ndarray) -> np.ndarray:

@@ -5,12 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from difftest.ir import ops
+from difftest.ir.encoding import Encoding
 from difftest.ir.evaluate import apply_to_each, run
-from difftest.ir.graph import Graph, Node
+from difftest.ir.graph import Graph
+from difftest.ir.node import Node
 from difftest.numerics.samples import Batch, Samples, transposed
 from difftest.numerics.score import Score, decibels, score
 from difftest.quantise.calibrate import Calibration, Quantised
-from difftest.quantise.ranges import EXTREMES, Encoding, Policy
+from difftest.quantise.ranges import EXTREMES, Policy
 from difftest.quantise.simulate import quantised_step, simulate
 from difftest.records.schema import LayerAccuracy
 from difftest.targets.legality import selects
@@ -73,9 +76,12 @@ def ideal_int8(graph: Graph, samples: Samples) -> Score:
 
     def is_stored(node: Node) -> bool:
         user = graph.only_user(node)
-        fused = user is not None and user.op in ("affine", "clamp") and node.op != "input"
+        fused = user is not None and isinstance(user, ops.Affine | ops.Clamp) and not isinstance(node, ops.Input)
         return (
-            node.dtype == "float32" and node.op != "const" and not fused and (node.op == "clamp" or not selects(node))
+            node.dtype == "float32"
+            and not isinstance(node, ops.Const)
+            and not fused
+            and (isinstance(node, ops.Clamp) or not selects(node))
         )
 
     def observe(node: Node, operands: Sequence[torch.Tensor]) -> torch.Tensor:
@@ -87,10 +93,10 @@ def ideal_int8(graph: Graph, samples: Samples) -> Score:
 
     def round_off(node: Node, operands: Sequence[torch.Tensor]) -> torch.Tensor:
         layer = node
-        if node.op in ("conv", "deconv", "conv3d", "linear"):
-            rows = node["weight"].reshape(len(node["weight"]), -1)
+        if isinstance(node, ops.Weighted):
+            rows = node.weight.reshape(len(node.weight), -1)
             step = np.maximum(np.abs(rows).max(1, keepdims=True), 1e-20) / 127
-            layer = node.having(weight=(np.rint(rows / step) * step).reshape(node["weight"].shape))
+            layer = node.having(weight=(np.rint(rows / step) * step).reshape(node.weight.shape))
         value = apply_to_each(layer, operands)
         return encodings[node].fake(value) if node in encodings else value
 
@@ -108,18 +114,18 @@ def profile(model: Quantised, batch: Batch) -> dict[Node, LayerAccuracy]:
 
     def both(node: Node, operands: Sequence[torch.Tensor]) -> torch.Tensor:
         # The float samples and the quantised ones travel as two halves of one batch.
-        if node.op == "const":
+        if isinstance(node, ops.Const):
             return torch.cat([apply_to_each(node, []), quantised_step(model, node, [])]).repeat_interleave(count, 0)
         exact = apply_to_each(node, [operand[:count] for operand in operands])
         rough = quantised_step(model, node, [operand[count:] for operand in operands])
         user = graph.only_user(node)
-        while user is not None and user.op in ("reshape", "permute", "slice", "tile"):
+        while user is not None and isinstance(user, ops.Reshape | ops.Permute | ops.Slice | ops.Tile):
             user = graph.only_user(user)
-        is_final = user is None or user.op not in ("clamp", "max_pool", "maximum", "minimum")
+        is_final = user is None or not isinstance(user, ops.Clamp | ops.MaxPool | ops.Extremum)
         if (
             node in model.encodings
             and is_final
-            and (node.op in ("clamp", "max_pool", "maximum", "minimum") or not selects(node))
+            and (isinstance(node, ops.Clamp | ops.MaxPool | ops.Extremum) or not selects(node))
         ):
             rows[node] = _row(node, exact.nan_to_num(0, 0, 0), rough, model.encodings[node])
         return torch.cat([exact, rough.to(exact.dtype)])

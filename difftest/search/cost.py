@@ -1,25 +1,25 @@
 """What a graph, or the neighbourhood of one site in it, costs on the NPU."""
 
-import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
 from difftest.backends.sketch import sketch
 from difftest.backends.vela_process import VELA
-from difftest.ir.graph import Graph, Node, ancestors
+from difftest.ir import ops
+from difftest.ir.graph import Graph, ancestors
+from difftest.ir.node import Node
+from difftest.ir.text import structure_key
 from difftest.passes.base import Pass
 from difftest.quantise.widths import bits_of, match_widths
 from difftest.search.settle import settle
-from difftest.targets.legality import TABLES, is_primitive
+from difftest.targets.legality import is_primitive
 from difftest.targets.target import Target
 
 _REFUSED = 10**6
 _CONTAINER_BYTES = 2400  # What a .pte with one delegate has beside its weights and commands, with a little to spare.
 # Vela fuses or aliases these, so a site's neighbours lie beyond them.
-_SEE_THROUGH = TABLES | {"reshape", "slice", "concat", "pad", "clamp"}
+_SEE_THROUGH = ops.Lookup | ops.Reshape | ops.Slice | ops.Concat | ops.Pad | ops.Clamp
 _FURTHEST = 3
 _MOST_NEIGHBOURS = 24
 
@@ -42,17 +42,17 @@ class Pricer:
         self._known: dict[bytes, Cost] = {}
 
     def __call__(self, graph: Graph) -> Cost:
-        key = signature(graph)
+        key = structure_key(graph)
         if key not in self._known:
             self._known[key] = self._price(match_widths(settle(graph, self._passes)))
         return self._known[key]
 
     def _price(self, graph: Graph) -> Cost:
-        cpu_ops = sum(not is_primitive(node) and node.op != "reshape" for node in graph.nodes)
+        cpu_ops = sum(not is_primitive(node) and not isinstance(node, ops.Reshape) for node in graph.nodes)
         if (tosa := sketch(graph)) is None:
             return Cost(cpu_ops)
         figures = VELA.figures(tosa, self._target)
-        handicap = sum(node.inputs[0].size for node in graph.nodes if node.op == "avg_pool")
+        handicap = sum(node.inputs[0].size for node in graph.nodes if isinstance(node, ops.AvgPool))
         if figures is None:
             return Cost(_REFUSED)
         planned = 0 if self._unplanned_io else planned_bytes(graph)
@@ -67,20 +67,6 @@ def planned_bytes(graph: Graph) -> int:
     return sum(-(-node.size * bits[node] // 128) * 16 for node in (*graph.inputs, *graph.outputs))
 
 
-def signature(graph: Graph) -> bytes:
-    """Equal for graphs that differ only in the values of their weights."""
-
-    def summary(value: object) -> object:
-        return (value.shape, np.count_nonzero(value)) if isinstance(value, np.ndarray) else value
-
-    index = {node: position for position, node in enumerate(graph.nodes)}
-    rows = [
-        (node.op, node.shape, [index[x] for x in node.inputs], [(k, summary(v)) for k, v in node.attrs.items()])
-        for node in graph.nodes
-    ]
-    return hashlib.sha256(repr((rows, [index[node] for node in graph.outputs])).encode()).digest()
-
-
 def neighbourhoods(graph: Graph, ways: Sequence[Mapping[Node, Node]]) -> list[Graph]:
     """The part of the graph around a site as it is, then with each way of rewriting it."""
     replaced = {node for way in ways for node in way}
@@ -92,17 +78,19 @@ def neighbourhoods(graph: Graph, ways: Sequence[Mapping[Node, Node]]) -> list[Gr
     # What the old nodes read and the new ones do not may fall away, so it belongs to the site.
     site = set(ancestors(replaced, stop=lambda node: node in read and node not in replaced))
     inside = site | _beyond(site, lambda node: node.inputs) | _beyond(site, graph.users.__getitem__)
-    inside |= {x for node in inside for x in node.inputs if x.op == "const"} | {x for x in read if x.op == "const"}
+    inside |= {x for node in inside for x in node.inputs if isinstance(x, ops.Const)} | {
+        x for x in read if isinstance(x, ops.Const)
+    }
 
     ordered = [
         node
         for node in graph.nodes
         if node in inside or node in read or any(user in inside for user in graph.users[node])
     ]
-    cut = {
-        node: Node("input", (), node.shape, {}, node.dtype)
+    cut: dict[Node, Node] = {
+        node: ops.Input((), node.shape, dtype=node.dtype)
         for node in ordered
-        if node not in inside or node.op == "input"
+        if node not in inside or isinstance(node, ops.Input)
     }
     outputs = [
         node
@@ -131,5 +119,5 @@ def _beyond(site: set[Node], step: Callable[[Node], Iterable[Node]]) -> set[Node
         if len(found | reached) > _MOST_NEIGHBOURS:
             break
         found |= reached
-        edge = {node for node in reached if node.op in _SEE_THROUGH}
+        edge = {node for node in reached if isinstance(node, _SEE_THROUGH)}
     return found

@@ -7,7 +7,8 @@ of bounds.
 
 from collections.abc import Callable, Container, Mapping, Sequence
 
-from difftest.ir.graph import Graph, Node
+from difftest.ir.graph import Graph
+from difftest.ir.node import Node
 from difftest.passes.base import Alternative, Decline, Kind, Pass, applied
 from difftest.search.cost import Cost, Pricer, neighbourhoods
 from difftest.search.goals import Bounds

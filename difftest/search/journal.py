@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from difftest.ir.graph import Node
+from difftest.ir.node import Node
 from difftest.passes.base import Pass
 from difftest.records.schema import DeclinedPass, KeptPass
 

@@ -4,15 +4,18 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from difftest.ir.graph import RECURRENT, Graph, Node
+from difftest.ir import ops
+from difftest.ir.graph import Graph
 from difftest.ir.layout import cancel_transposes
+from difftest.ir.node import Node
+from difftest.ir.text import content_key
 from difftest.numerics.samples import Samples
 from difftest.numerics.score import Score
 from difftest.passes import PASSES
 from difftest.passes.base import Kind, Pass, applied
 from difftest.quantise.calibrate import Quantised
 from difftest.search import accuracy
-from difftest.search.cost import Cost, Pricer, signature
+from difftest.search.cost import Cost, Pricer
 from difftest.search.goals import Bounds, Options
 from difftest.search.greedy import Search
 from difftest.search.journal import Journal
@@ -63,10 +66,10 @@ class Planner:
             found.append(self._sharpened(min(found, key=self._rank)))
         seen: set[bytes] = set()
         for plan in self._or_plainer(sorted(found, key=self._rank)):
-            if signature(plan.graph) not in seen and accuracy.keeps_function(
+            if content_key(plan.graph) not in seen and accuracy.keeps_function(
                 plan.graph, self.start, self.samples.search
             ):
-                seen.add(signature(plan.graph))
+                seen.add(content_key(plan.graph))
                 yield plan
 
     def _or_plainer(self, found: list[Plan]) -> Iterator[Plan]:
@@ -100,7 +103,7 @@ class Planner:
     def _aimed_db(self, ideal_db: Sequence[float]) -> tuple[float, ...]:
         """TFLite can ruin an output, and that is no reason to."""
         # The ideal rounds a whole recurrent layer once, which no program can come near.
-        slack = math.inf if any(node.op in RECURRENT for node in self.start.nodes) else _AIM_BELOW_IDEAL_DB
+        slack = math.inf if any(isinstance(node, ops.Recurrent) for node in self.start.nodes) else _AIM_BELOW_IDEAL_DB
         pairs = zip(self.bounds.sqnr_db or (), ideal_db, strict=False)
         return tuple(max(bound + _AIM_ABOVE_DB, ideal - slack) for bound, ideal in pairs)
 
@@ -125,7 +128,7 @@ class Planner:
 
     def _judge(self, graph: Graph) -> Sequence[float] | None:
         settled = settle(graph, self.passes)
-        key = signature(settled)
+        key = content_key(settled)
         if key not in self._judged:
             if len(self._judged) >= self._trials:
                 return None

@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from difftest.ir.graph import Graph, Node
+from difftest.ir.graph import Graph
 from difftest.ir.layout import share_movement
+from difftest.ir.node import Node
 from difftest.passes.base import Decline, Kind, Pass
 from difftest.targets.legality import is_primitive
 

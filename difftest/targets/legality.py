@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from difftest.ir.graph import Node
-from difftest.ir.windows import is_depthwise, pool_padding, reach_of
+from difftest.ir import ops
+from difftest.ir.node import Node
+from difftest.ir.windows import pool_padding
 
 LANES = 16  # The NPU computes and stores channels in blocks of so many.
 LONGEST_AXIS = 65536
@@ -23,42 +24,18 @@ HIGHEST_RANK = 6
 # Vela makes one operation for each output pixel of a long stride, and takes minutes to compile thousands.
 MOST_UNROLLED = 256
 
-TABLES = frozenset(
-    {"sigmoid", "tanh", "silu", "hardswish", "hardsigmoid", "gelu", "elu", "leaky_relu", "softplus", "erf"}
-    | {"exp", "log", "rsqrt", "reciprocal", "pow", "sin", "cos", "floor", "ceil", "table"}
-)
-ARITHMETIC = frozenset({"add", "sub", "mul"})
-ELEMENTWISE = ARITHMETIC | TABLES | {"abs", "clamp", "maximum", "minimum"}
-# These only pick among their inputs' values, so inputs and output share one scale and may saturate alike.
-SELECTING = frozenset(
-    {
-        "reshape",
-        "permute",
-        "slice",
-        "pad",
-        "concat",
-        "flip",
-        "tile",
-        "resize",
-        "clamp",
-        "max_pool",
-        "maximum",
-        "minimum",
-    }
-)
-
-
+_ELEMENTWISE = ops.Arithmetic | ops.Lookup | ops.Abs | ops.Clamp | ops.Extremum
 # The Cortex-M can do these on the integers themselves, with no conversion on either side.
-_ON_CODES = frozenset({"gather", "where", "argmax", "argmin"})
+_ON_CODES = ops.Gather | ops.Where | ops.ExtremeIndex
 
 
 def works_on_codes(node: Node) -> bool:
     """Whether a node reads quantised tensors, on the NPU or off it."""
-    return bool(node.inputs) and (node.op in _ON_CODES or is_primitive(node))
+    return bool(node.inputs) and (isinstance(node, _ON_CODES) or is_primitive(node))
 
 
 def is_primitive(node: Node) -> bool:
-    if node.op in ("input", "const"):
+    if isinstance(node, ops.Input | ops.Const):
         return True
     if (
         any(each.dtype != "float32" for each in node.inputs)
@@ -66,40 +43,40 @@ def is_primitive(node: Node) -> bool:
     ):
         return False
     x = node.inputs[0]
-    match node.op:
-        case "conv":
+    match node:
+        case ops.Conv():
             return _is_primitive_conv(node)
-        case "max_pool" | "avg_pool":
+        case ops.Pool():
             return _is_primitive_pool(node)
-        case "resize":
+        case ops.Resize():
             factors = {node.shape[axis] / x.shape[axis] for axis in (1, 2)}
-            return node["mode"] == "nearest" and x.shape[0] == 1 and factors in ({2}, {4}, {8}) and x.size > x.shape[3]
-        case "matmul":
+            return node.mode == "nearest" and x.shape[0] == 1 and factors in ({2}, {4}, {8}) and x.size > x.shape[3]
+        case ops.Matmul():
             return x.rank == 3 and x.shape[0] == node.inputs[1].shape[0]
-        case "argmax":
-            return x.rank == 3 and node["axes"] == (2,) and 1 < x.shape[2] <= MOST_ARGMAX_CLASSES
-        case "slice":
-            return set(node["steps"]) == {1} and x.rank <= 4
-        case "pad":  # Vela dies on a higher rank.
-            return node["mode"] == "constant" and x.rank <= 4
-        case "concat":
+        case ops.Argmax():
+            return x.rank == 3 and node.axes == (2,) and 1 < x.shape[2] <= MOST_ARGMAX_CLASSES
+        case ops.Slice():
+            return set(node.steps) == {1} and x.rank <= 4
+        case ops.Pad():  # Vela dies on a higher rank.
+            return node.mode == "constant" and x.rank <= 4
+        case ops.Concat():
             return x.rank <= 4
-        case "permute":
+        case ops.Permute():
             return max(x.shape) <= LONGEST_AXIS
-        case "flip":
-            return x.rank == 4 and x.shape[0] == 1 and node["axes"] in ((1,), (2,))
-    if node.op not in ELEMENTWISE:
-        return node.op in SELECTING
+        case ops.Flip():
+            return x.rank == 4 and x.shape[0] == 1 and node.axes in ((1,), (2,))
+    if not isinstance(node, _ELEMENTWISE):
+        return isinstance(node, ops.Selecting)
     whole = [operand.shape == node.shape for operand in node.inputs]
     if node.rank > 4:  # Here Vela may write the result over a broadcast operand, and past its end.
-        fixed = [operand.op == "const" and operand.size == 1 for operand in node.inputs]
+        fixed = [isinstance(operand, ops.Const) and operand.size == 1 for operand in node.inputs]
         return node.rank == 5 and any(whole) and all(map(max, whole, fixed))
     return any(whole)
 
 
 def selects(node: Node) -> bool:
-    """A convolution that only moves values says so with a hint."""
-    return node.op in SELECTING or node.op in ("gather", "where") or bool(node.hints.get("selects"))
+    """A convolution that only moves values says so in its request."""
+    return isinstance(node, (ops.Selecting, ops.Gather | ops.Where)) or node.request.selects
 
 
 def fits_padding(padding: Sequence[int]) -> bool:
@@ -107,8 +84,8 @@ def fits_padding(padding: Sequence[int]) -> bool:
     return all(side <= MOST_PADDING[index % 2] for index, side in enumerate(padding))
 
 
-def is_too_heavy(conv: Node) -> bool:
-    rows = conv["weight"].reshape(len(conv["weight"]), -1)
+def is_too_heavy(conv: ops.Conv) -> bool:
+    rows = conv.weight.reshape(len(conv.weight), -1)
     if rows.shape[1] * 127 <= HEAVIEST_FILTER:
         return False
     # Rounding can add half a step to each weight.
@@ -116,29 +93,31 @@ def is_too_heavy(conv: Node) -> bool:
     return bool(steps.max() > HEAVIEST_FILTER)
 
 
-def _unrolls_too_far(node: Node) -> bool:
-    return max(node["stride"]) > LONGEST_STRIDE and math.prod(node.shape[:3]) > MOST_UNROLLED
+def _unrolls_too_far(node: ops.Windowed) -> bool:
+    return max(node.stride) > LONGEST_STRIDE and math.prod(node.shape[:3]) > MOST_UNROLLED
 
 
-def _is_primitive_conv(node: Node) -> bool:
-    x, reach, strided = node.inputs[0], reach_of(node), max(node["stride"]) > LONGEST_STRIDE
-    if reach[0] > TALLEST_KERNEL or math.prod(reach) > LARGEST_KERNEL or max(node["dilation"]) > WIDEST_DILATION:
+def _is_primitive_conv(node: ops.Conv) -> bool:
+    x, reach, strided = node.inputs[0], node.reach, max(node.stride) > LONGEST_STRIDE
+    if reach[0] > TALLEST_KERNEL or math.prod(reach) > LARGEST_KERNEL or max(node.dilation) > WIDEST_DILATION:
         return False
-    if any(side >= reach[index // 2] for index, side in enumerate(node["padding"])) or x.shape[3] > LONGEST_AXIS:
+    if any(side >= reach[index // 2] for index, side in enumerate(node.padding)) or x.shape[3] > LONGEST_AXIS:
         return False
-    if _unrolls_too_far(node) or not fits_padding(node["padding"]) or is_too_heavy(node):
+    if _unrolls_too_far(node) or not fits_padding(node.padding) or is_too_heavy(node):
         return False
-    if is_depthwise(node) or x.shape[3] == node.shape[3] == 1:
+    if node.is_depthwise or x.shape[3] == node.shape[3] == 1:
         return not strided  # Vela dies on it.
-    return node["groups"] == 1 and not (strided and (any(node["padding"]) or node["dilation"] != (1, 1)))
+    return node.groups == 1 and not (strided and (any(node.padding) or node.dilation != (1, 1)))
 
 
-def _is_primitive_pool(node: Node) -> bool:
-    kernel = node["kernel"]
+def _is_primitive_pool(node: ops.Pool) -> bool:
+    kernel = node.kernel
     if max(kernel) > LONGEST_POOL or pool_padding(node) is None or _unrolls_too_far(node):
         return False
-    if not any(node["padding"]):
+    if not any(node.padding):
         return True
-    if not fits_padding(node["padding"]):
+    if not fits_padding(node.padding):
         return False
-    return max(node["stride"]) <= LONGEST_STRIDE and (node.op == "max_pool" or max(kernel) <= LONGEST_PADDED_AVERAGE)
+    return max(node.stride) <= LONGEST_STRIDE and (
+        isinstance(node, ops.MaxPool) or max(kernel) <= LONGEST_PADDED_AVERAGE
+    )

@@ -8,8 +8,8 @@ import torch
 from torch import nn
 
 from difftest.backends.executorch import emit, lowering, patches, recipe
-from difftest.ir import build
-from difftest.ir.graph import Graph, Node
+from difftest.ir import build, ops
+from difftest.ir.graph import Graph
 from difftest.models.generators.parts import Apply
 from difftest.numerics.samples import Batch
 from difftest.quantise.calibrate import Calibration
@@ -68,10 +68,10 @@ def test_the_recipe_gives_the_same_program(name, monkeypatch):
 
 def test_an_emitted_graph_gives_the_same_program(monkeypatch):
     rng = np.random.default_rng(0)
-    x = Node("input", (), (1, 6, 6, 4), {"index": 0})
+    x = ops.Input((), (1, 6, 6, 4))
     y = build.conv(x, rng.standard_normal((4, 1, 1, 4), np.float32), rng.standard_normal(4, np.float32))
-    y = build.concat([build.clamp(build.binary("add", x, y), 0), build.unary("tanh", y)], 3)
-    graph = Graph.of([x], [build.pool("max_pool", y, (2, 2), (2, 2))])
+    y = build.concat([build.clamp(build.binary(ops.Add, x, y), 0), build.unary(ops.Tanh, y)], 3)
+    graph = Graph.of([x], [build.pool(ops.MaxPool, y, (2, 2), (2, 2))])
     model = Calibration(graph, [rng.standard_normal((4, *x.shape), np.float32)]).quantise(EXTREMES)
 
     def lower():

@@ -9,9 +9,9 @@ import torch.nn.functional as F
 from torch import nn
 
 from difftest.frontends.aten.lift import Unliftable, lift
-from difftest.ir import build
+from difftest.ir import build, ops
 from difftest.ir.evaluate import evaluate
-from difftest.ir.graph import Graph, Node
+from difftest.ir.graph import Graph
 from difftest.ir.layout import cancel_transposes, channels_last
 
 X = torch.randn(1, 4, 6, 8, generator=torch.Generator().manual_seed(0))
@@ -33,7 +33,7 @@ def operators(body):
     np.testing.assert_allclose(
         got, module(X.clone()).detach().numpy().transpose(graph.output_permutations[0]), atol=1e-5
     )
-    return [node.op for node in graph.nodes if node.op not in ("input", "const", "reshape")]
+    return [node.op for node in graph.nodes if not isinstance(node, ops.Input | ops.Const | ops.Reshape)]
 
 
 def overwrite_a_slice(x):
@@ -78,7 +78,7 @@ def test_keeping_the_layout_costs_a_transpose_at_each_end():
 
 
 def test_a_deep_graph_crosses_to_another_process():
-    x = y = Node("input", (), (2,))
+    x = y = ops.Input((), (2,))
     for _ in range(5000):
-        y = build.unary("tanh", y)
+        y = build.unary(ops.Tanh, y)
     assert len(pickle.loads(pickle.dumps(Graph.of([x], [y]))).nodes) == 5001

@@ -4,9 +4,8 @@ import numpy as np
 from hypothesis import assume
 from hypothesis import strategies as st
 
-from difftest.ir import build
+from difftest.ir import build, ops
 from difftest.ir.build import binary, unary
-from difftest.ir.graph import Node
 
 SITES = {}
 
@@ -29,7 +28,7 @@ def values(*shape):
 
 
 def tensor(*shape):
-    return Node("input", (), shape)
+    return ops.Input((), shape)
 
 
 def image(draw, channels=None, least=1, most=12):
@@ -59,7 +58,7 @@ def pool(draw, x, op=None):
     kernel = pair(draw, 1, 9)
     padding = [one_of(draw, 0, between(draw, 0, size // 2)) for size in kernel for _ in range(2)]
     made = build.pool(
-        op or one_of(draw, "max_pool", "avg_pool"), x, kernel, one_of(draw, kernel, pair(draw, 1, 6)), padding
+        op or one_of(draw, ops.MaxPool, ops.AvgPool), x, kernel, one_of(draw, kernel, pair(draw, 1, 6)), padding
     )
     assume(made is not x and min(made.shape) > 0)
     return made
@@ -77,9 +76,9 @@ def cropped(draw, x, step=1):
 def scaled(draw, x):
     channels = x.shape[-1]
     constant = one_of(draw, np.float32(1.5), 1 + values(channels) / 8)
-    op = one_of(draw, "affine", "neg", "add", "sub", "mul", "div")
+    op = one_of(draw, ops.Affine, ops.Neg, ops.Add, ops.Sub, ops.Mul, ops.Div)
     if op in ("affine", "neg"):
-        return unary("neg", x) if op == "neg" else build.affine(x, constant, values(channels))
+        return unary(ops.Neg, x) if op == "neg" else build.affine(x, constant, values(channels))
     return binary(op, constant, x) if op != "div" and draw(st.booleans()) else binary(op, x, constant)
 
 
@@ -99,8 +98,10 @@ def keep_activations(draw):
 def fuse_activations(draw):
     x = image(draw)
     joined = conv(draw, x)
-    moved = build.reshape(build.concat([joined, binary("add", tensor(*joined.shape), 1.0)], between(draw, 0, 3)), [-1])
-    return one_of(draw, build.clamp(moved, -1, 1), unary("tanh", moved))
+    moved = build.reshape(
+        build.concat([joined, binary(ops.Add, tensor(*joined.shape), 1.0)], between(draw, 0, 3)), [-1]
+    )
+    return one_of(draw, build.clamp(moved, -1, 1), unary(ops.Tanh, moved))
 
 
 @site
@@ -116,7 +117,7 @@ def fold_scales(draw):
 def fold_pads(draw):
     x, sides = image(draw), [between(draw, 0, 1) for _ in range(4)]
     filled = build.pad(x, [(0, 0), sides[:2], sides[2:], (0, 0)], value=one_of(draw, 0.0, -1.5))
-    reduced = build.reduce(one_of(draw, "mean", "sum"), filled, [1, 2])
+    reduced = build.reduce(one_of(draw, ops.Mean, ops.Sum), filled, [1, 2])
     return one_of(draw, reduced, conv(draw, build.pad_image(x, sides), kernel=6))
 
 
@@ -126,8 +127,8 @@ def crop_unread(draw):
     y = one_of(
         draw,
         lambda: pool(draw, y),
-        lambda: build.concat([y, unary("softmax", y)], between(draw, 0, 3)),
-        lambda: binary("mul", y, build.reduce("mean", y, [1])),
+        lambda: build.concat([y, unary(ops.Softmax, y)], between(draw, 0, 3)),
+        lambda: binary(ops.Mul, y, build.reduce(ops.Mean, y, [1])),
         lambda: build.reshape(build.permute(y, (0, 2, 1, 3)), (-1, y.shape[3])),
         lambda: build.matmul(y, build.permute(y, (0, 1, 3, 2))),
         lambda: build.linear(build.affine(y, values(y.shape[3])), values(5, y.shape[3]), values(5)),
@@ -139,7 +140,7 @@ def crop_unread(draw):
 def rank_four(draw):
     x = tensor(*draw(st.lists(st.integers(2, 6), min_size=1, max_size=3)))
     y = build.concat([build.linear(x, values(x.shape[-1], x.shape[-1])), x], between(draw, 0, x.rank - 1))
-    return build.reduce("mean", cropped(draw, unary("softmax", y)), [0])
+    return build.reduce(ops.Mean, cropped(draw, unary(ops.Softmax, y)), [0])
 
 
 @site
@@ -167,8 +168,8 @@ def unroll_recurrent(draw):
     }
     attrs |= {"reverse": draw(st.booleans()), "activation": one_of(draw, "tanh", "relu")}
     operands = (tensor(batch, steps, inputs), *states)
-    sequence = Node(op, operands, (batch, steps, hidden), {**attrs, "result": "sequence"})
-    return [sequence, Node(op, operands, (batch, hidden), {**attrs, "result": "cell"})][: len(states)]
+    sequence = ops.BY_NAME[op](operands, **attrs, result="sequence")
+    return [sequence, ops.BY_NAME[op](operands, **attrs, result="cell")][: len(states)]
 
 
 @site
@@ -176,8 +177,8 @@ def wide_softmax(draw):
     x = one_of(draw, any_tensor(draw), tensor(3, between(draw, 60, 300)))
     kept = values(*x.shape[-2:]) > 0
     kept[..., 0] = True
-    masked = [build.where(build.const(kept), x, build.const(-np.inf)), binary("add", x, np.where(kept, 0.5, -1e9))]
-    return one_of(draw, unary("log_softmax", x), *(unary("softmax", each) for each in (x, *masked)))
+    masked = [build.where(build.const(kept), x, build.const(-np.inf)), binary(ops.Add, x, np.where(kept, 0.5, -1e9))]
+    return one_of(draw, unary(ops.LogSoftmax, x), *(unary(ops.Softmax, each) for each in (x, *masked)))
 
 
 @site
@@ -186,43 +187,43 @@ def wide_norms(draw):
     x = image(draw, groups * members, least=2)
     if draw(st.booleans()):
         bias = one_of(draw, None, "bias") and values(x.shape[3])
-        return unary("group_norm", x, groups=groups, eps=1e-5, weight=values(1, x.shape[3])[0], bias=bias)
+        return ops.GroupNorm((x,), groups=groups, eps=1e-5, weight=values(1, x.shape[3])[0], bias=bias)
     axes = between(draw, 1, 3)
     assume(np.prod(x.shape[-axes:]) > 2)
     weight = one_of(draw, None, "weight") and values(*x.shape[-axes:])
-    return unary("layer_norm", x, axes=axes, eps=1e-3, weight=weight, bias=weight)
+    return ops.LayerNorm((x,), axes=axes, eps=1e-3, weight=weight, bias=weight)
 
 
 @site
 def one_table(draw):
     x = any_tensor(draw)
     functions = [unary(name, x) for name in ("abs", "mish", "sign")]
-    spelled = binary("div", binary("mul", x, build.clamp(binary("add", x, 3.0), 0, 6)), 6.0)
-    leaky = build.where(binary("gt", x, 0.0), x, binary("mul", x, 0.1))
-    return one_of(draw, *functions, spelled, leaky, unary("sqrt", unary("exp", x)))
+    spelled = binary(ops.Div, binary(ops.Mul, x, build.clamp(binary(ops.Add, x, 3.0), 0, 6)), 6.0)
+    leaky = build.where(binary(ops.Gt, x, 0.0), x, binary(ops.Mul, x, 0.1))
+    return one_of(draw, *functions, spelled, leaky, unary(ops.Sqrt, unary(ops.Exp, x)))
 
 
 @site
 def divide_by_table(draw):
     x = any_tensor(draw)
-    return binary("div", x, one_of(draw, unary("exp", tensor(*x.shape[-1:])), 2 + values(*x.shape) ** 2))
+    return binary(ops.Div, x, one_of(draw, unary(ops.Exp, tensor(*x.shape[-1:])), 2 + values(*x.shape) ** 2))
 
 
 @site
 def arithmetic_select(draw):
     x = any_tensor(draw)
     other = one_of(draw, tensor(*x.shape), build.const(0.0), build.const(-2.0))
-    compared = binary(one_of(draw, "gt", "lt", "ge", "le"), build.clamp(x, 0), one_of(draw, 0.0, tensor(x.shape[-1])))
-    condition = one_of(draw, compared, build.const(values(*x.shape) > 0))
-    return one_of(
-        draw, build.where(condition, x, other), build.where(condition, other, x), Node("cast", (compared,), x.shape)
+    compared = binary(
+        one_of(draw, ops.Gt, ops.Lt, ops.Ge, ops.Le), build.clamp(x, 0), one_of(draw, 0.0, tensor(x.shape[-1]))
     )
+    condition = one_of(draw, compared, build.const(values(*x.shape) > 0))
+    return one_of(draw, build.where(condition, x, other), build.where(condition, other, x), ops.Cast((compared,)))
 
 
 @site
 def prelu_as_maximum(draw):
     x = image(draw)
-    return unary("prelu", x, slope=values(x.shape[-1]) * one_of(draw, 0, 0.1, 2) + one_of(draw, 0.25, 2))
+    return ops.Prelu((x,), slope=values(x.shape[-1]) * one_of(draw, 0, 0.1, 2) + one_of(draw, 0.25, 2))
 
 
 @site
@@ -257,25 +258,25 @@ def staged_reductions(draw):
         draw, any_tensor(draw, 12), tensor(*pair(draw, 1, 300)), tensor(1, *pair(draw, 60, 80), 3), tensor(2, 4099, 16)
     )
     axes = draw(st.sets(st.integers(0, x.rank - 1), min_size=1))
-    op, long_slice = one_of(draw, "mean", "sum", "amax", "amin"), build.narrow(tensor(1, 4200, 2), 1, 3, 4161)
-    return [build.reduce(op, binary("add", x, 1.0), axes), build.reduce(op, long_slice, [1])]
+    op, long_slice = one_of(draw, ops.Mean, ops.Sum, ops.Amax, ops.Amin), build.narrow(tensor(1, 4200, 2), 1, 3, 4161)
+    return [build.reduce(op, binary(ops.Add, x, 1.0), axes), build.reduce(op, long_slice, [1])]
 
 
 @site
 def argmax_on_npu(draw):
     x = any_tensor(draw)
-    indices = build.reshape(build.reduce("argmax", tensor(2, 12, 5), [2]), (2, 3, 4))
-    reduced = build.reduce(one_of(draw, "argmax", "argmin"), x, [between(draw, 0, x.rank - 1)])
+    indices = build.reshape(build.reduce(ops.Argmax, tensor(2, 12, 5), [2]), (2, 3, 4))
+    reduced = build.reduce(one_of(draw, ops.Argmax, ops.Argmin), x, [between(draw, 0, x.rank - 1)])
     return one_of(draw, reduced, reduced, build.permute(indices, one_of(draw, (2, 0, 1), (0, 2, 1))))
 
 
 @site
 def split_pools(draw):
     far_apart = build.pool(
-        one_of(draw, "max_pool", "avg_pool"), tensor(1, *pair(draw, 90, 100), 2), pair(draw, 2, 7), pair(draw, 4, 5)
+        one_of(draw, ops.MaxPool, ops.AvgPool), tensor(1, *pair(draw, 90, 100), 2), pair(draw, 2, 7), pair(draw, 4, 5)
     )
-    one_row = build.pool("max_pool", tensor(1, 3, 8, 2), pair(draw, 2, 3), (5, 1), (1, 0, 0, 0))
-    few = build.pool(one_of(draw, "max_pool", "avg_pool"), tensor(2, 9, 7, 2), pair(draw, 1, 2), pair(draw, 4, 5))
+    one_row = build.pool(ops.MaxPool, tensor(1, 3, 8, 2), pair(draw, 2, 3), (5, 1), (1, 0, 0, 0))
+    few = build.pool(one_of(draw, ops.MaxPool, ops.AvgPool), tensor(2, 9, 7, 2), pair(draw, 1, 2), pair(draw, 4, 5))
     return one_of(draw, far_apart, one_row, few, *[pool(draw, image(draw, most=24))] * 3)
 
 
@@ -305,10 +306,8 @@ def shuffle_as_convolution(draw):
     block, height, width, channels = (between(draw, low, 3) for low in (2, 1, 1, 1))
     small, large = (2, height, width, channels * block**2), (2, height * block, width * block, channels)
     made = build.conv(tensor(2, height, width, 3), values(small[3], 1, 1, 3), values(small[3]))
-    shuffles = [
-        Node("depth_to_space", (x,), large, {"block": block}) for x in (tensor(*small), made, unary("tanh", made))
-    ]
-    return one_of(draw, *shuffles, Node("space_to_depth", (tensor(*large),), small, {"block": block}))
+    shuffles = [ops.DepthToSpace((x,), block=block) for x in (tensor(*small), made, unary(ops.Tanh, made))]
+    return one_of(draw, *shuffles, ops.SpaceToDepth((tensor(*large),), block=block))
 
 
 @site
@@ -328,10 +327,8 @@ def slices_and_joins(draw):
         ),
         lambda: build.flip(x, draw(st.sets(st.integers(0, x.rank - 1), min_size=1))),
         lambda: build.tile(x, [between(draw, 1, 6 if a == axis else 2) for a in range(x.rank)]),
-        lambda: binary("add", tensor(*x.shape[:-1], 1), tensor(3)),
-        lambda: Node(
-            "gather", (x, build.const(picks)), (*x.shape[:axis], len(picks), *x.shape[axis + 1 :]), {"axis": axis}
-        ),
+        lambda: binary(ops.Add, tensor(*x.shape[:-1], 1), tensor(3)),
+        lambda: ops.Gather((x, build.const(picks)), axis=axis),
     )()
 
 
@@ -378,7 +375,7 @@ def gather_taps(draw):
 def stage_constants(draw):
     x = tensor(2, *pair(draw, 4, 8), 8)
     constant = values(*(one_of(draw, 1, size) for size in x.shape[1:]))
-    return binary(one_of(draw, "add", "sub", "mul", "maximum"), *draw(st.permutations([x, constant])))
+    return binary(one_of(draw, ops.Add, ops.Sub, ops.Mul, ops.Maximum), *draw(st.permutations([x, constant])))
 
 
 @site
@@ -386,7 +383,7 @@ def fast_copies(draw):
     x = tensor(1, *pair(draw, 8, 12), 8)
     return one_of(
         draw,
-        build.concat([x, unary("tanh", x), x], between(draw, 1, 3)),
+        build.concat([x, unary(ops.Tanh, x), x], between(draw, 1, 3)),
         build.pad_image(x, (1, 0, 2, 0)),
         build.narrow(x, 1, 1, 6),
     )
@@ -397,21 +394,23 @@ def pack_lanes(draw):
     x = tensor(*draw(st.lists(st.integers(2, 8), min_size=3, max_size=5)))
     other = tensor(*(one_of(draw, 1, size) for size in x.shape))
     return one_of(
-        draw, unary("tanh", x), binary("sub", other, x), build.permute(x, draw(st.permutations(range(x.rank))))
+        draw, unary(ops.Tanh, x), binary(ops.Sub, other, x), build.permute(x, draw(st.permutations(range(x.rank))))
     )
 
 
 @site
 def work_in_place(draw):
     x = tensor(*one_of(draw, (16, 32), (2, 4, 8, 8), (1, 2, 4, 8, 8)))
-    y = one_of(draw, binary("mul", x, x), unary("tanh", binary("sub", 2.0, x)), binary("add", x, tensor(*x.shape[-1:])))
+    y = one_of(
+        draw, binary(ops.Mul, x, x), unary(ops.Tanh, binary(ops.Sub, 2.0, x)), binary(ops.Add, x, tensor(*x.shape[-1:]))
+    )
     moved = build.reshape(y, one_of(draw, (1, 8, 4, 16), (1, 4, -1, x.shape[-1])))
     return one_of(draw, lambda: moved, lambda: conv(draw, moved), lambda: pool(draw, moved))()
 
 
 @site
 def unpadded_storage(draw):
-    x = unary("tanh", tensor(between(draw, 1, 3), *pair(draw, 12, 20), between(draw, 1, 8)))
+    x = unary(ops.Tanh, tensor(between(draw, 1, 3), *pair(draw, 12, 20), between(draw, 1, 8)))
     return one_of(draw, lambda: conv(draw, x), lambda: pool(draw, x))()
 
 
@@ -419,8 +418,8 @@ def unpadded_storage(draw):
 def share_repeats(draw):
     x = image(draw)
     y = conv(draw, x)
-    other = y.having(weight=y["weight"] * one_of(draw, 1, 2))
-    return [binary("add", y, other), unary("tanh", x), unary("tanh", x), build.clamp(x, 0), build.clamp(x, 1)]
+    other = y.having(weight=y.weight * one_of(draw, 1, 2))
+    return [binary(ops.Add, y, other), unary(ops.Tanh, x), unary(ops.Tanh, x), build.clamp(x, 0), build.clamp(x, 1)]
 
 
 @site
@@ -428,7 +427,7 @@ def share_views(draw):
     x = tensor(2, 4, 6, 8)
     other = tensor(*(one_of(draw, 1, size) for size in x.shape))
     view = build.reshape(x, one_of(draw, (8, 6, 8), (2, 24, 8), (1, 2, 4, 48), (384,)))
-    return [unary("tanh", view), binary("maximum", x, binary("sub", other, x))]
+    return [unary(ops.Tanh, view), binary(ops.Maximum, x, binary(ops.Sub, other, x))]
 
 
 @site
@@ -440,15 +439,15 @@ def merge_layers(draw):
         draw,
         build.linear(flat, mixing, values(2)),
         build.conv(y, mixing[:, None, None]),
-        build.reduce(one_of(draw, "sum", "mean"), y, [3]),
+        build.reduce(one_of(draw, ops.Sum, ops.Mean), y, [3]),
     )
 
 
 @site
 def separate_scales(draw):
     x = any_tensor(draw)
-    x = one_of(draw, x, build.reshape(binary("mul", x, x), (-1,)))
-    return [one_of(draw, binary("maximum", x, tensor(*x.shape)), build.clamp(x, 0)), unary("tanh", x)]
+    x = one_of(draw, x, build.reshape(binary(ops.Mul, x, x), (-1,)))
+    return [one_of(draw, binary(ops.Maximum, x, tensor(*x.shape)), build.clamp(x, 0)), unary(ops.Tanh, x)]
 
 
 @site

@@ -5,8 +5,11 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
+from difftest.ir import ops
 from difftest.ir.evaluate import run
-from difftest.ir.graph import Graph, Node, ancestors
+from difftest.ir.graph import Graph, ancestors
+from difftest.ir.node import Node
+from difftest.ir.verify import verify
 from difftest.numerics.samples import transposed
 from difftest.passes import PASSES
 from difftest.passes.base import Decline, applied
@@ -35,7 +38,7 @@ def rewrites(each, graph):
 def test_the_float_function_is_unchanged(each, data):
     made = SITES[each.name](data.draw)
     outputs = [made] if isinstance(made, Node) else made
-    graph = Graph.of([node for node in ancestors(outputs) if node.op == "input"], outputs)
+    graph = Graph.of([node for node in ancestors(outputs) if isinstance(node, ops.Input)], outputs)
     rewritten = list(rewrites(each, graph))
     assume(rewritten)
     inputs = [
@@ -43,7 +46,7 @@ def test_the_float_function_is_unchanged(each, data):
     ]
     expected = results(graph, inputs)
     for candidate in rewritten:
-        finished = match_widths(settle(candidate, PASSES))
+        finished = verify(match_widths(settle(verify(candidate), PASSES)))
         assert [node for node in finished.nodes if node.dtype == "float32" and not is_primitive(node)] == []
         for version in (candidate, finished):
             for got, want in zip(results(version, inputs), expected, strict=True):

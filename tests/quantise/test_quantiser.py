@@ -3,16 +3,18 @@ import pytest
 import torch
 
 from difftest.backends.executorch import emit
-from difftest.ir import build
+from difftest.ir import build, ops
+from difftest.ir.encoding import Encoding
 from difftest.ir.evaluate import run
-from difftest.ir.graph import Graph, Node
+from difftest.ir.graph import Graph
+from difftest.ir.node import Request
 from difftest.numerics.score import score
 from difftest.quantise.calibrate import Calibration
-from difftest.quantise.ranges import EXTREMES, Encoding, Policy, Tail, fit
+from difftest.quantise.ranges import EXTREMES, Policy, Tail, fit
 from difftest.quantise.simulate import simulate
 from difftest.quantise.widths import bits_of, match_widths, wide
 
-X = Node("input", (), (1, 8, 8, 4))
+X = ops.Input((), (1, 8, 8, 4))
 
 
 def normal(*shape, seed=0):
@@ -35,7 +37,7 @@ def test_values_that_a_relu_drops_have_no_say_in_the_range():
 
 
 def test_a_table_needs_no_range_where_it_is_flat():
-    low, high = span(quantised(build.unary("sigmoid", X), gain=20).encodings[X])
+    low, high = span(quantised(build.unary(ops.Sigmoid, X), gain=20).encodings[X])
     assert -8 < low < -5
     assert 5 < high < 8
 
@@ -43,15 +45,15 @@ def test_a_table_needs_no_range_where_it_is_flat():
 @pytest.mark.parametrize("gain", [1.3, 2, 2.9, 4.1])
 def test_a_range_that_is_cut_short_still_reaches_the_last_step(gain):
     samples = gain * normal(16, *X.shape)
-    low, high = span(quantised(build.unary("floor", X), gain).encodings[X])
+    low, high = span(quantised(build.unary(ops.Floor, X), gain).encodings[X])
     assert np.floor([low, high]).tolist() == np.floor([samples.min(), samples.max()]).tolist()
 
 
 def test_values_that_a_minimum_drops_have_no_say_through_its_negations():
     def negated(x):
-        return build.binary("mul", x, -1.0).hinted(mirrors=True)
+        return build.binary(ops.Mul, x, -1.0).asking(Request(mirrors=True))
 
-    model = quantised(negated(build.pool("max_pool", negated(X), (8, 8), (1, 1))))
+    model = quantised(negated(build.pool(ops.MaxPool, negated(X), (8, 8), (1, 1))))
     assert model.encodings[X] == model.encodings[model.graph.outputs[0]]
     assert span(model.encodings[X]) == pytest.approx((normal(16, *X.shape).min(), 0), abs=1e-4)
 
@@ -82,15 +84,15 @@ def test_the_bias_takes_back_what_rounded_weights_add_to_the_mean():
     model = quantised(wide(build.conv(X, normal(16, 8, 8, 4))), offset=50)
     [(conv, stored)] = model.filters.items()
     real = stored.weight * stored.scale.reshape(-1, 1, 1, 1)
-    shift = 50 * (real - conv["weight"]).sum((1, 2, 3))
+    shift = 50 * (real - conv.weight).sum((1, 2, 3))
     left = shift + stored.bias * stored.scale * model.encodings[X].scale
     assert np.abs(left).max() < 0.05 * np.abs(shift).max()
 
 
 def test_operands_are_given_one_width_and_outputs_eight_bits():
-    graph = match_widths(Graph.of([X], [wide(build.binary("add", X, wide(build.conv(X, normal(4, 1, 1, 4)))))]))
+    graph = match_widths(Graph.of([X], [wide(build.binary(ops.Add, X, wide(build.conv(X, normal(4, 1, 1, 4)))))]))
     bits = bits_of(graph)
-    [add] = [node for node in graph.nodes if node.op == "add"]
+    [add] = [node for node in graph.nodes if isinstance(node, ops.Add)]
     assert [bits[node] for node in (*add.inputs, *graph.outputs)] == [16, 16, 8]
 
 

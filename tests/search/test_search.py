@@ -7,9 +7,9 @@ import pytest
 
 from difftest.backends import vela_process
 from difftest.backends.sketch import sketch
-from difftest.ir import build
+from difftest.ir import build, ops
 from difftest.ir.evaluate import run
-from difftest.ir.graph import Graph, Node
+from difftest.ir.graph import Graph
 from difftest.numerics.samples import Batch, Samples
 from difftest.passes import PASSES
 from difftest.passes.base import Kind, Pass
@@ -36,7 +36,7 @@ def plans_for(graph, bounds=FREE, disabled=()):
 
 
 def stem():
-    x = Node("input", (), (1, 32, 32, 3))
+    x = ops.Input((), (1, 32, 32, 3))
     return Graph.of([x], [build.conv(x, normal(16, 4, 4, 3), stride=(4, 4))])
 
 
@@ -64,14 +64,14 @@ def test_memory_does_not_come_before_many_times_the_cycles():
 
 
 def test_a_rewrite_that_does_not_pay_is_declined_with_both_figures():
-    x = Node("input", (), (1, 16, 16, 24))
+    x = ops.Input((), (1, 16, 16, 24))
     declined = next(plans_for(Graph.of([x], [build.conv(x, normal(32, 3, 3, 24))]))).journal.declined_passes()
     assert [entry["reason"][:20] for entry in declined if entry["name"] == "fold_width"] == ["no gain: Vela counts"]
 
 
 def test_accuracy_is_bought_only_when_it_is_short():
-    x, y = (Node("input", (), (1, 8, 8, 8)) for _ in range(2))
-    graph = Graph.of([x, y], [build.concat([x, build.binary("mul", y, 100.0)], 3), build.unary("tanh", x)])
+    x, y = (ops.Input((), (1, 8, 8, 8)) for _ in range(2))
+    graph = Graph.of([x, y], [build.concat([x, build.binary(ops.Mul, y, 100.0)], 3), build.unary(ops.Tanh, x)])
     plain, sharp = next(plans_for(graph)), next(plans_for(graph, Bounds(sqnr_db=(30, 30))))
     assert plain.score.each_db[1] < 15
     assert min(sharp.score.each_db) > 30
@@ -79,16 +79,16 @@ def test_accuracy_is_bought_only_when_it_is_short():
 
 
 def test_an_output_that_the_reference_ruins_is_not_ruined_too():
-    x, y = (Node("input", (), (1, 8, 8, 16)) for _ in range(2))
-    small = build.unary("tanh", x)
-    graph = Graph.of([x, y], [small, build.binary("maximum", small, build.binary("mul", y, 100.0))])
+    x, y = (ops.Input((), (1, 8, 8, 16)) for _ in range(2))
+    small = build.unary(ops.Tanh, x)
+    graph = Graph.of([x, y], [small, build.binary(ops.Maximum, small, build.binary(ops.Mul, y, 100.0))])
     assert next(plans_for(graph, Bounds(sqnr_db=(0.0, 0.0)))).score.each_db[0] > 35
 
 
 @pytest.mark.parametrize(("outliers", "widens"), [(1, False), (6, True)])
 def test_a_range_is_widened_for_several_clipped_samples_but_not_for_one(outliers, widens):
-    x = Node("input", (), (1, 16))
-    graph, calibration = Graph.of([x], [build.binary("mul", x, 2.0)]), normal(64, 1, 16)
+    x = ops.Input((), (1, 16))
+    graph, calibration = Graph.of([x], [build.binary(ops.Mul, x, 2.0)]), normal(64, 1, 16)
 
     def scale(clipped):
         search = normal(32, 1, 16, seed=1).clip(-2, 2)
@@ -103,7 +103,9 @@ def test_a_range_is_widened_for_several_clipped_samples_but_not_for_one(outliers
 def test_a_rewrite_that_changes_the_function_is_never_offered(monkeypatch):
     def halve(node, graph):
         return (
-            [node.having(weight=node["weight"] / 2).hinted(halved=True)] if node.op == "conv" and not node.hints else []
+            [node.having(weight=node.weight / 2).having(folded=True)]
+            if isinstance(node, ops.Conv) and not node.folded
+            else []
         )
 
     monkeypatch.setattr(plans, "PASSES", [Pass("halve", "", Kind.FOLDS, halve), *PASSES])
@@ -111,22 +113,22 @@ def test_a_rewrite_that_changes_the_function_is_never_offered(monkeypatch):
 
 
 def test_an_output_of_float_noise_does_not_bar_every_plan():
-    x = Node("input", (), (1, 8, 13))
-    normalised = build.unary("layer_norm", x, axes=1, eps=1e-5, weight=None, bias=None)
-    plan = next(plans_for(Graph.of([x], [build.reduce("mean", normalised, [2]), normalised])))
+    x = ops.Input((), (1, 8, 13))
+    normalised = ops.LayerNorm((x,), axes=1, eps=1e-5, weight=None, bias=None)
+    plan = next(plans_for(Graph.of([x], [build.reduce(ops.Mean, normalised, [2]), normalised])))
     assert plan.cost.cpu_ops == 0
     assert plan.score.each_db[1] > 25
 
 
 def test_vela_is_never_asked_to_unroll_thousands_of_pixels(monkeypatch):
     def checked(graph):
-        unrolled = [np.prod(node.shape[:3]) for node in graph.nodes if max(node.attrs.get("stride", [1])) > 3]
+        unrolled = [np.prod(node.shape[:3]) for node in graph.nodes if max(getattr(node, "stride", [1])) > 3]
         assert max(unrolled, default=0) <= 256
         return sketch(graph)
 
     monkeypatch.setattr(cost, "sketch", checked)
-    x = Node("input", (), (1, 100, 200, 3))
-    outputs = [build.conv(x, normal(8, 5, 5, 3), stride=(5, 5)), build.pool("max_pool", x, (7, 7), (5, 5))]
+    x = ops.Input((), (1, 100, 200, 3))
+    outputs = [build.conv(x, normal(8, 5, 5, 3), stride=(5, 5)), build.pool(ops.MaxPool, x, (7, 7), (5, 5))]
     assert next(plans_for(Graph.of([x], outputs))).cost.cpu_ops == 0
 
 
@@ -136,13 +138,13 @@ def test_a_crash_in_vela_is_one_bad_alternative(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(vela_process, "compile_model", lambda *_, **__: os._exit(139))
         assert price(stem()).cpu_ops > 1000
-    x = Node("input", (), (1, 4, 4, 16))
-    assert price(Graph.of([x], [build.unary("tanh", x)]))[:1] == (0,)
+    x = ops.Input((), (1, 4, 4, 16))
+    assert price(Graph.of([x], [build.unary(ops.Tanh, x)]))[:1] == (0,)
 
 
 @pytest.mark.parametrize("count", [2, 20])
 def test_repeated_layers_are_priced_once(count):
-    x = y = Node("input", (), (1, 8, 8, 8))
+    x = y = ops.Input((), (1, 8, 8, 8))
     for seed in range(count):
         y = build.clamp(build.conv(y, normal(8, 3, 3, 8, seed=seed) / 6, padding=(1, 1, 1, 1)), 0)
     graph, inputs = Graph.of([x], [y]), [normal(2, *x.shape)]

@@ -14,13 +14,14 @@ from torch.export import ExportedProgram
 from difftest.backends.executorch import patches
 from difftest.backends.executorch.table_op import TABLE
 from difftest.backends.executorch.to_fx import Writer, as_program
+from difftest.ir import ops
+from difftest.ir.encoding import Encoding
 from difftest.ir.evaluate import apply
-from difftest.ir.graph import Node, Shape
+from difftest.ir.node import Node, Shape
 from difftest.ir.windows import even_padding, extent, pool_padding
 from difftest.quantise.calibrate import Quantised
-from difftest.quantise.ranges import Encoding
 from difftest.records.schema import Io, Tensor
-from difftest.targets.legality import TABLES, is_primitive, works_on_codes
+from difftest.targets.legality import is_primitive, works_on_codes
 
 aten, quantised_ops = torch.ops.aten, torch.ops.quantized_decomposed
 # The mark with which the Arm quantiser tells the partitioner that an operator was quantised.
@@ -53,7 +54,11 @@ def _stored_dtype(model: Quantised, node: Node) -> str:
 
 
 def _is_npu_index(node: Node) -> bool:
-    return _is_npu_index(node.inputs[0]) if node.op == "reshape" else node.op == "argmax" and is_primitive(node)
+    return (
+        _is_npu_index(node.inputs[0])
+        if isinstance(node, ops.Reshape)
+        else isinstance(node, ops.Argmax) and is_primitive(node)
+    )
 
 
 def export(model: Quantised) -> ExportedProgram:
@@ -105,48 +110,50 @@ class _Emitter:
 
     def _on_npu(self, node: Node) -> Any:
         encoding = self.model.encodings.get(node)
-        if node.op == "const":
-            return self.writer.constant(node["value"] if encoding is None else encoding.encode(node["value"]))
+        if isinstance(node, ops.Const):
+            return self.writer.constant(node.value if encoding is None else encoding.encode(node.value))
         x = self.values[node.inputs[0]]
-        if node.op == "reshape":
+        if isinstance(node, ops.Reshape):
             return aten.view_copy.default(x, list(node.shape))
-        if node.op == "argmax":
+        if isinstance(node, ops.Argmax):
             index = aten.argmax.default(x, 2)
             return aten.view_copy.default(aten._to_copy.default(index, dtype=torch.int32), list(node.shape))
         assert encoding is not None
-        match node.op:
-            case "permute":
-                return aten.permute_copy.default(x, list(node["order"]))
-            case "slice":
-                return _window(x, node.inputs[0].shape, node["starts"], node.shape)
-            case "concat":
-                return aten.cat.default([self.values[operand] for operand in node.inputs], node["axis"])
-            case "pad":
-                return self._pad(node, x, node["pads"], node["value"])
-            case "flip" | "tile":
+        match node:
+            case ops.Permute():
+                return aten.permute_copy.default(x, list(node.order))
+            case ops.Slice():
+                return _window(x, node.inputs[0].shape, node.starts, node.shape)
+            case ops.Concat():
+                return aten.cat.default([self.values[operand] for operand in node.inputs], node.axis)
+            case ops.Pad():
+                return self._pad(node, x, node.pads, node.value)
+            case ops.Flip() | ops.Tile():
                 return (
-                    aten.flip.default(x, list(node["axes"]))
-                    if node.op == "flip"
-                    else aten.repeat.default(x, list(node["repeats"]))
+                    aten.flip.default(x, list(node.axes))
+                    if isinstance(node, ops.Flip)
+                    else aten.repeat.default(x, list(node.repeats))
                 )
-            case "clamp":
-                bounds = tuple(int(encoding.encode(node[end])) for end in ("low", "high"))
-                saturated = bounds == encoding.codes and node.inputs[0].op not in ("input", "reshape")
+            case ops.Clamp():
+                bounds = tuple(int(encoding.encode(end)) for end in (node.low, node.high))
+                saturated = bounds == encoding.codes and not isinstance(node.inputs[0], ops.Input | ops.Reshape)
                 return x if saturated else aten.clamp.default(x, *bounds)
-            case "conv":
+            case ops.Conv():
                 return self._conv(node, x)
-            case "max_pool" | "avg_pool" | "resize":
-                read = x if node.op == "resize" else _read_part(node, x, node.inputs[0].shape, node["padding"][::2])
+            case ops.Pool() | ops.Resize():
+                read = (
+                    x if isinstance(node, ops.Resize) else _read_part(node, x, node.inputs[0].shape, node.padding[::2])
+                )
                 return self._channels_first(node, read, lambda real: _windowed(node, real))
-            case _ if node.op in TABLES and encoding.bits == 8:
+            case _ if isinstance(node, ops.Lookup) and encoding.bits == 8:
                 source = self.model.encodings[node.inputs[0]]
                 points = torch.arange(-128 - source.zero_point, 128 - source.zero_point) * source.scale
                 return TABLE(x, self.writer.constant(encoding.encode(apply(node, [points]).nan_to_num().numpy())))
-            case "matmul":
+            case ops.Matmul():
                 return self._stored(node, aten.bmm.default(*self._reals(node)))
-            case "add" | "sub" | "mul":
+            case ops.Arithmetic():
                 return self._stored(node, getattr(aten, node.op).Tensor(*self._reals(node)))
-            case "abs" | "maximum" | "minimum" | "exp" | "log" | "rsqrt" | "reciprocal":
+            case ops.Abs() | ops.Extremum() | ops.Exp() | ops.Log() | ops.Rsqrt() | ops.Reciprocal():
                 return self._stored(node, getattr(aten, node.op).default(*self._reals(node)))
         return self._between_conversions(node)
 
@@ -160,9 +167,9 @@ class _Emitter:
         real = self._real(node.inputs[0], aten.permute_copy.default(x, _TO_NCHW))
         return aten.permute_copy.default(self._stored(node, compute(real)), _TO_NHWC)
 
-    def _conv(self, node: Node, x: Any) -> Any:
+    def _conv(self, node: ops.Conv, x: Any) -> Any:
         stored, source, constant = self.model.filters[node], self.model.encodings[node.inputs[0]], self.writer.constant
-        margins, size = list(node["padding"][::2]), node.inputs[0].shape
+        margins, size = list(node.padding[::2]), node.inputs[0].shape
         x = _read_part(node, x, size, margins)
         if any(even_padding(node)[1]):
             ends = np.maximum(np.subtract(extent(node, margins), size[1:3]), 0).tolist()
@@ -177,7 +184,7 @@ class _Emitter:
 
         weight = dequantised(np.moveaxis(stored.weight, 3, 1), stored.scale, 127)
         bias = dequantised(stored.bias, stored.scale * np.float32(source.scale), 2**31 - 1)
-        geometry = list(node["stride"]), margins, list(node["dilation"]), False, [0, 0], node["groups"]
+        geometry = list(node.stride), margins, list(node.dilation), False, [0, 0], node.groups
         return self._channels_first(node, x, lambda real: aten.convolution.default(real, weight, bias, *geometry))
 
 
@@ -191,19 +198,17 @@ def _window(x: Any, shape: Sequence[int], starts: Sequence[int], sizes: Sequence
     return x
 
 
-def _read_part(node: Node, x: Any, shape: Sequence[int], margins: Sequence[int]) -> Any:
+def _read_part(node: ops.Windowed, x: Any, shape: Sequence[int], margins: Sequence[int]) -> Any:
     """ExecuTorch would cut off what no window reads too, but channels first, between two transposes."""
     return _window(x, shape, [0] * 4, np.minimum(shape, [shape[0], *extent(node, margins), shape[3]]).tolist())
 
 
-def _windowed(node: Node, x: Any) -> Any:
-    if node.op == "resize":
+def _windowed(node: ops.Pool | ops.Resize, x: Any) -> Any:
+    if isinstance(node, ops.Resize):
         return aten.upsample_nearest2d.vec(x, list(node.shape[1:3]), None)
     form = pool_padding(node)
     assert form is not None
     margins, ceil = form
-    if node.op == "max_pool":
-        return aten.max_pool2d_with_indices.default(
-            x, list(node["kernel"]), list(node["stride"]), margins, [1, 1], ceil
-        )[0]
-    return aten.avg_pool2d.default(x, list(node["kernel"]), list(node["stride"]), margins, ceil, False)
+    if isinstance(node, ops.MaxPool):
+        return aten.max_pool2d_with_indices.default(x, list(node.kernel), list(node.stride), margins, [1, 1], ceil)[0]
+    return aten.avg_pool2d.default(x, list(node.kernel), list(node.stride), margins, ceil, False)

@@ -16,7 +16,8 @@ from torch.fx.traceback import NodeSource
 from torch.utils import _pytree as pytree
 
 from difftest.ir.evaluate import apply
-from difftest.ir.graph import Graph, Origin
+from difftest.ir.graph import Graph
+from difftest.ir.node import Origin
 from difftest.ir.origins import mark
 
 

@@ -11,7 +11,8 @@ from ethosu.vela.tflite.TensorType import TensorType
 
 from difftest.backends.twin.names import Origins
 from difftest.backends.vela import VelaLayer
-from difftest.ir.graph import Graph, Origin
+from difftest.ir.graph import Graph
+from difftest.ir.node import Origin
 
 _OPERATORS = {code: name for name, code in vars(BuiltinOperator).items() if name.isupper()}
 _DTYPES = {code: name.lower() for name, code in vars(TensorType).items() if name.isupper()}

@@ -6,8 +6,6 @@ from typing import Any
 import keras
 import numpy as np
 
-from difftest.ir.graph import Node
-
 Step = Callable[..., Any]  # From a node's operands to its result.
 
 
@@ -35,4 +33,4 @@ class _Given(keras.Initializer):
         return np.ascontiguousarray(self.value, dtype).reshape(shape)
 
 
-Translation = Callable[[Node, Kit], Step]
+Translation = Callable[[Any, Kit], Step]  # Each takes the operator that it is filed under.

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from difftest.ir.graph import Node
+from difftest.ir import ops
+from difftest.ir.node import Node
 
 
 def tf_dtype(name: str) -> str:
@@ -15,8 +17,8 @@ def tf_dtype(name: str) -> str:
     return "int32" if name == "int64" else name
 
 
-def _clamp(node: Node, x: Any) -> Any:
-    low, high = node["low"], node["high"]
+def _clamp(node: ops.Clamp, x: Any) -> Any:
+    low, high = node.low, node.high
     if (low, high) == (0, 6):
         return tf.nn.relu6(x)
     if (low, high) == (0, math.inf):
@@ -25,14 +27,14 @@ def _clamp(node: Node, x: Any) -> Any:
     return x if math.isinf(low) else tf.maximum(x, low)
 
 
-def _elu(node: Node, x: Any) -> Any:
-    if node["alpha"] == 1:
+def _elu(node: ops.Elu, x: Any) -> Any:
+    if node.alpha == 1:
         return tf.nn.elu(x)
-    return tf.nn.elu(x) * node["alpha"] + tf.nn.relu(x) * (1 - node["alpha"])
+    return tf.nn.elu(x) * node.alpha + tf.nn.relu(x) * (1 - node.alpha)
 
 
-def _pow(node: Node, x: Any) -> Any:
-    match node["exponent"]:
+def _pow(node: ops.Pow, x: Any) -> Any:
+    match node.exponent:
         case 2:
             return x * x
         case 3:
@@ -41,7 +43,7 @@ def _pow(node: Node, x: Any) -> Any:
             return tf.sqrt(x)
         case -0.5:
             return tf.math.rsqrt(x)
-    return tf.pow(x, node["exponent"])
+    return tf.pow(x, node.exponent)
 
 
 def mean(x: Any, axes: Sequence[int]) -> Any:
@@ -58,18 +60,18 @@ def mean(x: Any, axes: Sequence[int]) -> Any:
     return tf.reshape(tf.reduce_mean(folded, 2, keepdims=True), kept)
 
 
-def _index(node: Node, x: Any) -> Any:
-    [axis] = node["axes"]
-    if axis == node.rank - 1 and len(node["wanted_shape"]) < 4:  # Vela fails on an ARG_MAX of rank 5.
-        x, axis = tf.reshape(x, (*node["wanted_shape"], -1)), len(node["wanted_shape"])
+def _index(node: ops.ExtremeIndex, x: Any) -> Any:
+    [axis], wanted = node.axes, node.shape if node.wanted_shape is None else node.wanted_shape
+    if axis == node.rank - 1 and len(wanted) < 4:  # Vela fails on an ARG_MAX of rank 5.
+        x, axis = tf.reshape(x, (*wanted, -1)), len(wanted)
     return tf.reshape(getattr(tf, node.op)(x, axis, output_type=tf.int32), node.shape)
 
 
-def _slice(node: Node, x: Any) -> Any:
-    if set(node["steps"]) == {1}:
-        return tf.slice(x, node["starts"], node.shape)
-    ends = np.add(node["starts"], np.multiply(np.subtract(node.shape, 1), node["steps"])) + 1
-    return tf.strided_slice(x, node["starts"], ends.tolist(), node["steps"])
+def _slice(node: ops.Slice, x: Any) -> Any:
+    if set(node.steps) == {1}:
+        return tf.slice(x, node.starts, node.shape)
+    ends = np.add(node.starts, np.multiply(np.subtract(node.shape, 1), node.steps)) + 1
+    return tf.strided_slice(x, node.starts, ends.tolist(), node.steps)
 
 
 def replicate(x: Any, pads: Sequence[Sequence[int]]) -> Any:
@@ -82,92 +84,109 @@ def replicate(x: Any, pads: Sequence[Sequence[int]]) -> Any:
     return x
 
 
-def _pad(node: Node, x: Any) -> Any:
-    if node["mode"] == "replicate":
-        return replicate(x, node["pads"])
-    return tf.pad(x, node["pads"], node["mode"].upper(), constant_values=node["value"] or 0)
+def _pad(node: ops.Pad, x: Any) -> Any:
+    if node.mode == "replicate":
+        return replicate(x, node.pads)
+    return tf.pad(x, node.pads, node.mode.upper(), constant_values=node.value or 0)
 
 
-def _flip(node: Node, x: Any) -> Any:
-    for axis in node["axes"]:  # TFLite reverses only neighbouring axes together.
+def _flip(node: ops.Flip, x: Any) -> Any:
+    for axis in node.axes:  # TFLite reverses only neighbouring axes together.
         x = tf.reverse(x, [axis])
     return x
 
 
-def _depth_to_space(node: Node, x: Any) -> Any:
+def _depth_to_space(node: ops.Shuffle, x: Any) -> Any:
     """TFLite's own operator orders the channels differently, so it would need a transpose as well."""
     batch, height, width, _ = x.shape
-    blocks = tf.reshape(x, (batch * height, width, -1, node["block"], node["block"]))
+    blocks = tf.reshape(x, (batch * height, width, -1, node.block, node.block))
     return tf.reshape(tf.transpose(blocks, (0, 3, 1, 4, 2)), node.shape)
 
 
-def _space_to_depth(node: Node, x: Any) -> Any:
+def _space_to_depth(node: ops.Shuffle, x: Any) -> Any:
     batch, height, width, _ = node.shape
-    blocks = tf.reshape(x, (batch * height, node["block"], width, node["block"], -1))
+    blocks = tf.reshape(x, (batch * height, node.block, width, node.block, -1))
     return tf.reshape(tf.transpose(blocks, (0, 2, 4, 1, 3)), node.shape)
 
 
 # From the operands alone.
-PLAIN: dict[str, Callable[..., Any]] = {
-    "add": tf.add,
-    "sub": tf.subtract,
-    "mul": tf.multiply,
-    "div": tf.divide,
-    "maximum": tf.maximum,
-    "minimum": tf.minimum,
-    "gt": tf.greater,
-    "ge": tf.greater_equal,
-    "lt": tf.less,
-    "le": tf.less_equal,
-    "eq": tf.equal,
-    "ne": tf.not_equal,
-    "where": tf.where,
-    "matmul": tf.matmul,
-    "abs": tf.abs,
-    "neg": lambda x: x * -1,
-    "sign": tf.sign,
-    "exp": tf.exp,
-    "log": tf.math.log,
-    "sqrt": tf.sqrt,
-    "rsqrt": tf.math.rsqrt,
-    "reciprocal": tf.math.reciprocal,
-    "sin": tf.sin,
-    "cos": tf.cos,
-    "floor": tf.floor,
-    "ceil": tf.math.ceil,
-    "sigmoid": tf.sigmoid,
-    "tanh": tf.tanh,
-    "silu": lambda x: x * tf.sigmoid(x),
-    "softplus": tf.nn.softplus,
-    "mish": lambda x: x * tf.tanh(tf.nn.softplus(x)),
-    "hardsigmoid": lambda x: tf.nn.relu6(x + 3) * (1 / 6),
-    "hardswish": lambda x: x * tf.nn.relu6(x + 3) * (1 / 6),  # The spelling that becomes HARD_SWISH.
-    "softmax": tf.nn.softmax,
-    "log_softmax": tf.nn.log_softmax,
+PLAIN: dict[type[Node], Callable[..., Any]] = {
+    ops.Add: tf.add,
+    ops.Sub: tf.subtract,
+    ops.Mul: tf.multiply,
+    ops.Div: tf.divide,
+    ops.Maximum: tf.maximum,
+    ops.Minimum: tf.minimum,
+    ops.Gt: tf.greater,
+    ops.Ge: tf.greater_equal,
+    ops.Lt: tf.less,
+    ops.Le: tf.less_equal,
+    ops.Eq: tf.equal,
+    ops.Ne: tf.not_equal,
+    ops.Where: tf.where,
+    ops.Matmul: tf.matmul,
+    ops.Abs: tf.abs,
+    ops.Neg: lambda x: x * -1,
+    ops.Sign: tf.sign,
+    ops.Exp: tf.exp,
+    ops.Log: tf.math.log,
+    ops.Sqrt: tf.sqrt,
+    ops.Rsqrt: tf.math.rsqrt,
+    ops.Reciprocal: tf.math.reciprocal,
+    ops.Sin: tf.sin,
+    ops.Cos: tf.cos,
+    ops.Floor: tf.floor,
+    ops.Ceil: tf.math.ceil,
+    ops.Sigmoid: tf.sigmoid,
+    ops.Tanh: tf.tanh,
+    ops.Silu: lambda x: x * tf.sigmoid(x),
+    ops.Softplus: tf.nn.softplus,
+    ops.Mish: lambda x: x * tf.tanh(tf.nn.softplus(x)),
+    ops.Hardsigmoid: lambda x: tf.nn.relu6(x + 3) * (1 / 6),
+    ops.Hardswish: lambda x: x * tf.nn.relu6(x + 3) * (1 / 6),  # The spelling that becomes HARD_SWISH.
+    ops.Softmax: tf.nn.softmax,
+    ops.LogSoftmax: tf.nn.log_softmax,
 }
 
+
 # From the node, then the operands.
-WITH_ATTRIBUTES: dict[str, Any] = {
-    "clamp": _clamp,
-    "elu": _elu,
-    "pow": _pow,
-    "leaky_relu": lambda node, x: tf.nn.leaky_relu(x, node["slope"]),
-    "gelu": lambda node, x: tf.nn.gelu(x, node["approximate"]),
-    "mean": lambda node, x: mean(x, node["axes"]),
-    "sum": lambda node, x: tf.reduce_sum(x, node["axes"], keepdims=True),
-    "amax": lambda node, x: tf.reduce_max(x, node["axes"], keepdims=True),
-    "amin": lambda node, x: tf.reduce_min(x, node["axes"], keepdims=True),
-    "argmax": _index,
-    "argmin": _index,
-    "reshape": lambda node, x: tf.reshape(x, node.shape or (1,)),  # Vela refuses a reshape to a scalar.
-    "cast": lambda node, x: tf.cast(x, tf_dtype(node.dtype)),
-    "permute": lambda node, x: tf.transpose(x, node["order"]),
-    "slice": _slice,
-    "pad": _pad,
-    "concat": lambda node, *parts: tf.concat(parts, node["axis"]),
-    "flip": _flip,
-    "tile": lambda node, x: tf.tile(x, node["repeats"]),
-    "gather": lambda node, x, indices: tf.gather(x, indices, axis=node["axis"]),
-    "depth_to_space": _depth_to_space,
-    "space_to_depth": _space_to_depth,
-}
+def with_attributes(node: Node) -> Callable[..., Any] | None:
+    match node:
+        case ops.Clamp():
+            return partial(_clamp, node)
+        case ops.Elu():
+            return partial(_elu, node)
+        case ops.Pow():
+            return partial(_pow, node)
+        case ops.LeakyRelu():
+            return partial(tf.nn.leaky_relu, alpha=node.slope)
+        case ops.Gelu():
+            return partial(tf.nn.gelu, approximate=node.approximate)
+        case ops.Mean():
+            return partial(mean, axes=node.axes)
+        case ops.Sum() | ops.ExtremeValue():
+            reduce = {ops.Sum: tf.reduce_sum, ops.Amax: tf.reduce_max, ops.Amin: tf.reduce_min}[type(node)]
+            return partial(reduce, axis=node.axes, keepdims=True)
+        case ops.ExtremeIndex():
+            return partial(_index, node)
+        case ops.Reshape():
+            return partial(tf.reshape, shape=node.shape or (1,))  # Vela refuses a reshape to a scalar.
+        case ops.Cast():
+            return partial(tf.cast, dtype=tf_dtype(node.dtype))
+        case ops.Permute():
+            return partial(tf.transpose, perm=node.order)
+        case ops.Slice():
+            return partial(_slice, node)
+        case ops.Pad():
+            return partial(_pad, node)
+        case ops.Concat(axis=axis):
+            return lambda *parts: tf.concat(parts, axis)
+        case ops.Flip():
+            return partial(_flip, node)
+        case ops.Tile():
+            return partial(tf.tile, multiples=node.repeats)
+        case ops.Gather():
+            return partial(tf.gather, axis=node.axis)
+        case ops.Shuffle():
+            return partial(_depth_to_space if isinstance(node, ops.DepthToSpace) else _space_to_depth, node)
+    return None

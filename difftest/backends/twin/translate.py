@@ -1,7 +1,6 @@
 """From a plain graph to a Keras model with the same weights. Never import this beside PyTorch."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import keras
@@ -12,7 +11,9 @@ from difftest.backends.twin import NoReference, dense, tensors, windows
 from difftest.backends.twin.idioms import respell
 from difftest.backends.twin.kit import Kit, Step
 from difftest.backends.twin.names import scope
-from difftest.ir.graph import BINARY, Graph, Node
+from difftest.ir import ops
+from difftest.ir.graph import Graph
+from difftest.ir.node import Node
 
 _TRANSLATIONS = windows.TRANSLATIONS | dense.TRANSLATIONS
 
@@ -20,13 +21,13 @@ _TRANSLATIONS = windows.TRANSLATIONS | dense.TRANSLATIONS
 def to_keras(graph: Graph) -> keras.Model:
     """The twin takes a list of the graph's inputs and gives a list of its outputs. It may raise `NoReference`."""
     graph, kit = respell(graph), Kit()
-    steps = {node: _step(node, kit) for node in graph.nodes if node.op not in ("input", "const")}
+    steps = {node: _step(node, kit) for node in graph.nodes if not isinstance(node, ops.Input | ops.Const)}
 
     def run(inputs: Sequence[Any]) -> list[Any]:
         values = dict(zip(graph.inputs, inputs, strict=True))
 
         def value(node: Node, user: Node | None = None) -> Any:
-            return _constant(node, user) if node.op == "const" else values[node]
+            return _constant(node, user) if isinstance(node, ops.Const) else values[node]
 
         for index, node in enumerate(graph.nodes):
             if node in steps:
@@ -48,18 +49,20 @@ class _Twin(keras.Model):
 
 
 def _step(node: Node, kit: Kit) -> Step:
-    if node.op in _TRANSLATIONS:
-        return _TRANSLATIONS[node.op](node, kit)
-    if node.op in tensors.WITH_ATTRIBUTES:
-        return partial(tensors.WITH_ATTRIBUTES[node.op], node)
-    if node.op in tensors.PLAIN:
-        return tensors.PLAIN[node.op]
-    raise NoReference(node["name"] if node.op == "opaque" else node.op, node.origin.module)
+    if type(node) in _TRANSLATIONS:
+        return _TRANSLATIONS[type(node)](node, kit)
+    if step := tensors.PLAIN.get(type(node)) or tensors.with_attributes(node):
+        return step
+    raise NoReference(node.name if isinstance(node, ops.Opaque) else node.op, node.origin.module)
 
 
-def _constant(node: Node, user: Node | None) -> Any:
-    value = np.asarray(node["value"], tensors.tf_dtype(node.dtype))
-    if user is not None and user.op in BINARY and any(operand.op != "const" for operand in user.inputs):
+def _constant(node: ops.Const, user: Node | None) -> Any:
+    value = np.asarray(node.value, tensors.tf_dtype(node.dtype))
+    if (
+        user is not None
+        and isinstance(user, ops.Binary)
+        and any(not isinstance(operand, ops.Const) for operand in user.inputs)
+    ):
         # The converter's fusions look for scalars and vectors.
         while value.ndim and len(value) == 1:
             value = value[0]

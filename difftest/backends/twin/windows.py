@@ -9,7 +9,8 @@ from keras import layers
 
 from difftest.backends.twin.kit import Kit, Step, Translation
 from difftest.backends.twin.tensors import replicate
-from difftest.ir.graph import Node, Shape
+from difftest.ir import ops
+from difftest.ir.node import Node, Shape
 
 # Past these, Vela takes an operator only with `valid` padding.
 _LARGEST_PADDED_STRIDE = 3
@@ -18,11 +19,11 @@ _LARGEST_SAME_AVERAGE = 8
 Pads = list[tuple[int, int]]
 
 
-def _padding(node: Node, reach: Sequence[int], allow_same: bool = True) -> tuple[str, Pads | None]:
+def _padding(node: ops.Windowed, reach: Sequence[int], allow_same: bool = True) -> tuple[str, Pads | None]:
     """Keras's padding for a window of `reach`, and the explicit padding to put first if neither kind is exact."""
     valid, same, explicit = True, allow_same, []
-    for axis, (span, stride) in enumerate(zip(reach, node["stride"], strict=True)):
-        size, count, before = node.inputs[0].shape[1 + axis], node.shape[1 + axis], node["padding"][2 * axis]
+    for axis, (span, stride) in enumerate(zip(reach, node.stride, strict=True)):
+        size, count, before = node.inputs[0].shape[1 + axis], node.shape[1 + axis], node.padding[2 * axis]
         needed = max((count - 1) * stride + span - size, 0)
         explicit.append((before, max(needed - before, 0)))
         valid &= explicit[-1] == (0, 0)
@@ -32,11 +33,11 @@ def _padding(node: Node, reach: Sequence[int], allow_same: bool = True) -> tuple
     return "valid", [(0, 0), *explicit, (0, 0)]
 
 
-def _padded(node: Node, step: Step, pads: Pads | None) -> Step:
+def _padded(node: ops.Windowed, step: Step, pads: Pads | None) -> Step:
     if pads is None:
         return step
     # Vela would merge a PAD into the operator, and then fail on its stride.
-    pad = tf.pad if max(node["stride"]) <= _LARGEST_PADDED_STRIDE else _join_zeros
+    pad = tf.pad if max(node.stride) <= _LARGEST_PADDED_STRIDE else _join_zeros
     return lambda x: step(pad(x, pads))
 
 
@@ -52,19 +53,19 @@ def _biased(step: Step, bias: np.ndarray | None) -> Step:
     return step if bias is None else lambda x: tf.nn.bias_add(step(x), bias)
 
 
-def _conv(node: Node, kit: Kit) -> Step:
-    kernel, bias, groups = np.moveaxis(node["weight"], 0, -1), node["bias"], node["groups"]
-    size, stride, dilation, shape = kernel.shape[:-2], node["stride"], node["dilation"], node.inputs[0].shape
+def _conv(node: ops.Convolution, kit: Kit) -> Step:
+    kernel, bias, groups = np.moveaxis(node.weight, 0, -1), node.bias, node.groups
+    size, stride, dilation, shape = kernel.shape[:-2], node.stride, node.dilation, node.inputs[0].shape
     reach = [(taps - 1) * step + 1 for taps, step in zip(size, dilation, strict=True)]
     padding, pads = _padding(node, reach)
     if pads is not None:
         shape = tuple(extent + sum(sides) for extent, sides in zip(shape, pads, strict=True))
     options = {"kernel_size": size, "strides": stride, "padding": padding, "use_bias": bias is not None}
-    depthwise = node.op == "conv" and groups == shape[-1] > 1
+    depthwise = isinstance(node, ops.Conv) and groups == shape[-1] > 1
     if depthwise and max(dilation) == 1 and stride[0] == stride[1]:
         weights = {"depthwise": kernel, "bias": bias}
         step = kit.layer(layers.DepthwiseConv2D, shape, weights, depth_multiplier=node.shape[-1] // groups, **options)
-    elif node.op == "conv3d":
+    elif isinstance(node, ops.Conv3d):
         # Keras's dilation allows no stride and does not always convert, so it becomes zero taps.
         spread = np.zeros((*reach, *kernel.shape[-2:]), np.float32)
         spread[tuple(slice(None, None, step) for step in dilation)] = kernel
@@ -98,11 +99,11 @@ def _single_operator(
 
 
 def _by_group(
-    node: Node, shape: Shape, kit: Kit, kind: type, kernels: list[np.ndarray], options: dict[str, Any]
+    node: ops.Convolution, shape: Shape, kit: Kit, kind: type, kernels: list[np.ndarray], options: dict[str, Any]
 ) -> Step:
     """One layer for each group, where TFLite's operator has no groups."""
     groups = len(kernels)
-    biases = [None] * groups if node["bias"] is None else np.split(node["bias"], groups)
+    biases = [None] * groups if node.bias is None else np.split(node.bias, groups)
     parts = [
         kit.layer(kind, (*shape[:-1], shape[-1] // groups), {"kernel": kernel, "bias": bias}, **options)
         for kernel, bias in zip(kernels, biases, strict=True)
@@ -112,10 +113,10 @@ def _by_group(
     return lambda x: tf.concat([part(share) for part, share in zip(parts, tf.split(x, groups, -1), strict=True)], -1)
 
 
-def _deconv(node: Node, kit: Kit) -> Step:
-    weight, stride, (rows, columns) = node["weight"], node["stride"], node["dilation"]
+def _deconv(node: ops.Deconv, kit: Kit) -> Step:
+    weight, stride, (rows, columns) = node.weight, node.stride, node.dilation
     reach = [(taps - 1) * step + 1 for taps, step in zip(weight.shape[1:3], (rows, columns), strict=True)]
-    before, after = node["padding"][::2], node["padding"][1::2]
+    before, after = node.padding[::2], node.padding[1::2]
     same = all(
         node.shape[1 + a] == node.inputs[0].shape[1 + a] * stride[a] and before[a] == max(reach[a] - stride[a], 0) // 2
         for a in range(2)
@@ -126,43 +127,41 @@ def _deconv(node: Node, kit: Kit) -> Step:
     kernel = np.zeros((*size, len(weight), weight.shape[-1]), np.float32)
     kernel[lead[0] : lead[0] + reach[0] : rows, lead[1] : lead[1] + reach[1] : columns] = weight.transpose(1, 2, 0, 3)
     options = {
-        "filters": len(weight) // node["groups"],
+        "filters": len(weight) // node.groups,
         "kernel_size": size,
         "strides": stride,
         "padding": "same" if same else "valid",
-        "use_bias": node["bias"] is not None,
+        "use_bias": node.bias is not None,
     }
-    step = _by_group(
-        node, node.inputs[0].shape, kit, layers.Conv2DTranspose, np.split(kernel, node["groups"], 2), options
-    )
+    step = _by_group(node, node.inputs[0].shape, kit, layers.Conv2DTranspose, np.split(kernel, node.groups, 2), options)
     return step if same else lambda x: tf.slice(step(x), [0, max(before[0], 0), max(before[1], 0), 0], node.shape)
 
 
-def _max_pool(node: Node, _kit: Kit) -> Step:
-    padding, pads = _padding(node, node["kernel"])
+def _max_pool(node: ops.Pool, _kit: Kit) -> Step:
+    padding, pads = _padding(node, node.kernel)
     source = node.inputs[0]
 
     def pool(x: Any) -> Any:
-        return tf.nn.max_pool2d(x, node["kernel"], node["stride"], padding.upper())
+        return tf.nn.max_pool2d(x, node.kernel, node.stride, padding.upper())
 
-    if pads is None or (source.op == "clamp" and source["low"] >= 0):
+    if pads is None or (isinstance(source, ops.Clamp) and source.low >= 0):
         return _padded(node, pool, pads)
     return lambda x: pool(replicate(x, pads))  # Padding with minus infinity cannot be quantised.
 
 
-def _avg_pool(node: Node, _kit: Kit) -> Step:
-    padding, pads = _padding(node, node["kernel"], max(node["kernel"]) <= _LARGEST_SAME_AVERAGE)
-    pool = _padded(node, lambda x: tf.nn.avg_pool2d(x, node["kernel"], node["stride"], padding.upper()), pads)
+def _avg_pool(node: ops.Pool, _kit: Kit) -> Step:
+    padding, pads = _padding(node, node.kernel, max(node.kernel) <= _LARGEST_SAME_AVERAGE)
+    pool = _padded(node, lambda x: tf.nn.avg_pool2d(x, node.kernel, node.stride, padding.upper()), pads)
     if pads is None:
         return pool
     real_share = pool(np.ones((1, *node.inputs[0].shape[1:3], 1), np.float32)).numpy()
     return lambda x: pool(x) * (1 / real_share)
 
 
-def _resize(node: Node, _kit: Kit) -> Step:
+def _resize(node: ops.Resize, _kit: Kit) -> Step:
     """Keras's UpSampling2D would become TILE, which costs more than a resize."""
     size, (batch, height, width, channels) = node.shape[1:3], node.inputs[0].shape
-    if node["mode"] == "nearest" and batch > 1 and size[0] % height == 0:
+    if node.mode == "nearest" and batch > 1 and size[0] % height == 0:
         # Vela fails on a batch, but at a whole factor the images can stand one above the other.
         def stacked(x: Any) -> Any:
             tall = tf.reshape(x, (1, batch * height, width, channels))
@@ -171,19 +170,19 @@ def _resize(node: Node, _kit: Kit) -> Step:
             )
 
         return stacked
-    if node["mode"] == "nearest":
+    if node.mode == "nearest":
         return lambda x: tf.raw_ops.ResizeNearestNeighbor(images=x, size=size)
-    corners = node["align_corners"]
+    corners = node.align_corners
     return lambda x: tf.raw_ops.ResizeBilinear(
         images=x, size=size, align_corners=corners, half_pixel_centers=not corners
     )
 
 
-TRANSLATIONS: dict[str, Translation] = {
-    "conv": _conv,
-    "conv3d": _conv,
-    "deconv": _deconv,
-    "max_pool": _max_pool,
-    "avg_pool": _avg_pool,
-    "resize": _resize,
+TRANSLATIONS: dict[type[Node], Translation] = {
+    ops.Conv: _conv,
+    ops.Conv3d: _conv,
+    ops.Deconv: _deconv,
+    ops.MaxPool: _max_pool,
+    ops.AvgPool: _avg_pool,
+    ops.Resize: _resize,
 }

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from difftest.ir import build
-from difftest.ir.graph import Node, Shape
+from difftest.ir import build, ops
+from difftest.ir.node import Node, Shape
 
 
 class NoPlainForm(Exception):
@@ -83,8 +83,8 @@ def as_node(value: Any) -> Node:
 
 def real(value: Any) -> Node:
     node = as_node(value)
-    if node.op == "const":
-        return build.const(node["value"], np.float32)
+    if isinstance(node, ops.Const):
+        return build.const(node.value, np.float32)
     if node.dtype != "float32":
         raise NoPlainForm
     return node

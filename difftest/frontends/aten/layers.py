@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from difftest.frontends.aten.call import Call, Handler, NoPlainForm, as_array, as_node, on_last_axis, real, registrar
-from difftest.ir import build
-from difftest.ir.graph import Node
+from difftest.ir import build, ops
+from difftest.ir.node import Node
 
 HANDLERS: dict[str, Handler] = {}
 handles = registrar(HANDLERS)
@@ -44,6 +44,8 @@ def _convolution(call: Call) -> Node:
         padding = [side for side in _each(call["padding"], axes, 0) for _ in range(2)]
     if "transpose" not in call.name and not call["transposed"]:
         filters = np.moveaxis(weight, 1, -1)
+        if axes == 3:
+            return _spatial(call, 3, lambda x: build.conv3d(x, filters, bias, stride, padding, dilation, groups=groups))
         return _spatial(call, axes, lambda x: build.conv(x, filters, bias, stride, padding, dilation, groups))
     if axes == 3:
         raise NoPlainForm
@@ -70,9 +72,9 @@ def _pool(call: Call) -> Node:
         padding: list[int] = []
         for a in range(2):
             padding += [before[a], max((counts[a] - 1) * stride[a] + kernel[a] - x.shape[1 + a] - before[a], 0)]
-        pooled = build.pool(call.name[:8], x, kernel, stride, padding)
+        pooled = build.pool(ops.BY_NAME[call.name[:8]], x, kernel, stride, padding)
         divisor = call["divisor_override"]
-        return build.binary("mul", pooled, math.prod(kernel) / divisor) if divisor else pooled
+        return build.binary(ops.Mul, pooled, math.prod(kernel) / divisor) if divisor else pooled
 
     return _spatial(call, axes, apply)
 
@@ -87,13 +89,13 @@ def _depth_pool(call: Call) -> Node:
         raise NoPlainForm
     *_, depth, height, width = call.x.shape
     planes = build.reshape(call.x, (-1, depth, height, width))
-    return build.reshape(build.pool("avg_pool", planes, kernel[:2], stride[:2]), call.shape)
+    return build.reshape(build.pool(ops.AvgPool, planes, kernel[:2], stride[:2]), call.shape)
 
 
 @handles("adaptive_avg_pool1d adaptive_avg_pool2d adaptive_max_pool1d adaptive_max_pool2d")
 def _adaptive_pool(call: Call) -> Any:
     axes, op = int(call.name[-2]), call.name[9:17]
-    reduction = "mean" if op == "avg_pool" else "amax"
+    reduction = ops.Mean if op == "avg_pool" else ops.Amax
     counts = _each(call.shape[-axes:], axes, 1)
 
     def apply(x: Node) -> Node:
@@ -109,7 +111,7 @@ def _adaptive_pool(call: Call) -> Any:
             else:
                 spans = [build.narrow(x, 1 + a, start, width) for start, width in zip(starts, widths, strict=True)]
                 x = build.concat([build.reduce(reduction, span, [1 + a]) for span in spans], 1 + a)
-        return build.pool(op, x, kernel, stride)
+        return build.pool(ops.BY_NAME[op], x, kernel, stride)
 
     values = _spatial(call, axes, apply)
     return values if op == "avg_pool" else (values, NoPlainForm)
@@ -130,15 +132,14 @@ def _resize(call: Call) -> Node:
 def _pixel_shuffle(call: Call) -> Node:
     if call.x.rank > 4:
         raise NoPlainForm
-    op = "depth_to_space" if call.name == "pixel_shuffle" else "space_to_depth"
+    kind = ops.DepthToSpace if call.name == "pixel_shuffle" else ops.SpaceToDepth
     block = call["upscale_factor"] or call["downscale_factor"]
-    channels, height, width = call.shape[-3:]
-    return _spatial(call, 2, lambda x: Node(op, (x,), (x.shape[0], height, width, channels), {"block": block}))
+    return _spatial(call, 2, lambda x: kind((x,), block=block))
 
 
 def _product(a: Node, b: Node) -> Node:
-    if b.op == "const" and b.rank <= 2:
-        return build.linear(a, b["value"].reshape(b.shape[0], -1).T)
+    if isinstance(b, ops.Const) and b.rank <= 2:
+        return build.linear(a, b.value.reshape(b.shape[0], -1).T)
     a = build.reshape(a, (1, -1)) if a.rank == 1 else a
     return build.matmul(a, build.reshape(b, (-1, 1)) if b.rank == 1 else b)
 
@@ -152,8 +153,10 @@ def _linear(call: Call) -> Node:
     y = _product(call.x, _swap_last(real(call["weight"])))
     if call["bias"] is not None:
         bias = real(call["bias"])
-        fused = y.op == "linear" and bias.op == "const" and bias.shape == y.shape[-1:]
-        y = y.having(bias=bias["value"]) if fused else build.binary("add", y, bias)
+        if isinstance(y, ops.Linear) and isinstance(bias, ops.Const) and bias.shape == y.shape[-1:]:
+            y = y.having(bias=bias.value)
+        else:
+            y = build.binary(ops.Add, y, bias)
     return build.reshape(y, call.shape)
 
 
@@ -167,7 +170,7 @@ def _matmul(call: Call) -> Node:
 def _addmm(call: Call) -> Node:
     if (call["alpha"], call["beta"]) != (1, 1):
         raise NoPlainForm
-    return build.binary("add", _product(real(call["mat1"]), real(call["mat2"])), call.x)
+    return build.binary(ops.Add, _product(real(call["mat1"]), real(call["mat2"])), call.x)
 
 
 @handles("batch_norm native_batch_norm_legit_no_training instance_norm")
@@ -175,7 +178,7 @@ def _batch_norm(call: Call) -> Any:
     weight, bias = call.array("weight"), call.array("bias")
     if call["use_input_stats"]:
         attrs = {"groups": call.x.shape[1], "eps": call["eps"], "weight": weight, "bias": bias}
-        return on_last_axis(call.x, 1, lambda x: build.unary("group_norm", x, **attrs))
+        return on_last_axis(call.x, 1, lambda x: ops.GroupNorm((x,), **attrs))
     if call["training"] or call["running_var"] is None:
         raise NoPlainForm
     scale = (1 if weight is None else weight) / np.sqrt(call.array("running_var").astype(np.float64) + call["eps"])
@@ -188,8 +191,8 @@ def _batch_norm(call: Call) -> Any:
 def _norm(call: Call) -> Any:
     attrs = {"eps": call["eps"], "weight": call.array("weight"), "bias": call.array("bias")}
     if call.name == "group_norm":
-        return on_last_axis(call.x, 1, lambda x: build.unary("group_norm", x, groups=call["num_groups"], **attrs))
-    y = build.unary("layer_norm", call.x, axes=len(call["normalized_shape"]), **attrs)
+        return on_last_axis(call.x, 1, lambda x: ops.GroupNorm((x,), groups=call["num_groups"], **attrs))
+    y = ops.LayerNorm((call.x,), axes=len(call["normalized_shape"]), **attrs)
     return (y, NoPlainForm, NoPlainForm) if "native" in call.name else y
 
 
@@ -197,13 +200,13 @@ def _norm(call: Call) -> Any:
 def _prelu(call: Call) -> Node:
     slope = call.array("weight").reshape(-1)
     if len(slope) == 1:
-        return build.unary("leaky_relu", call.x, slope=float(slope[0]))
-    return on_last_axis(call.x, 1, lambda x: build.unary("prelu", x, slope=slope))
+        return ops.LeakyRelu((call.x,), slope=float(slope[0]))
+    return on_last_axis(call.x, 1, lambda x: ops.Prelu((x,), slope=slope))
 
 
 @handles("softmax log_softmax safe_softmax")
 def _softmax(call: Call) -> Node:
-    return on_last_axis(call.x, call["dim"], lambda x: build.unary(call.name.removeprefix("safe_"), x))
+    return on_last_axis(call.x, call["dim"], lambda x: build.unary(ops.BY_NAME[call.name.removeprefix("safe_")], x))
 
 
 @handles("scaled_dot_product_attention")
@@ -211,15 +214,15 @@ def _attention(call: Call) -> Node:
     query, key, value = (real(call[name]) for name in ("query", "key", "value"))
     if call["dropout_p"] or call["enable_gqa"]:
         raise NoPlainForm
-    scores = build.binary("mul", build.matmul(query, _swap_last(key)), call["scale"] or query.shape[-1] ** -0.5)
+    scores = build.binary(ops.Mul, build.matmul(query, _swap_last(key)), call["scale"] or query.shape[-1] ** -0.5)
     mask = (
         build.const(np.tri(scores.shape[-2], scores.shape[-1], dtype=bool)) if call["is_causal"] else call["attn_mask"]
     )
     if mask is not None:
         mask = as_node(mask)
         boolean = mask.dtype == "bool"
-        scores = build.where(mask, scores, build.const(-np.inf)) if boolean else build.binary("add", scores, mask)
-    return build.matmul(build.unary("softmax", scores), value)
+        scores = build.where(mask, scores, build.const(-np.inf)) if boolean else build.binary(ops.Add, scores, mask)
+    return build.matmul(build.unary(ops.Softmax, scores), value)
 
 
 def _direction(name: str, x: Node, states: list[Node], weights: list[Any], reverse: bool) -> list[Node]:
@@ -230,9 +233,9 @@ def _direction(name: str, x: Node, states: list[Node], weights: list[Any], rever
     attrs = {"w_ih": w_ih, "w_hh": w_hh, "b_ih": b_ih, "b_hh": b_hh, "reverse": reverse, "activation": activation}
     batch, steps, hidden = x.shape[0], x.shape[1], w_hh.shape[1]
     inputs = (x, *(build.reshape(state, (batch, hidden)) for state in states))
-    sequence = Node(op, inputs, (batch, steps, hidden), {**attrs, "result": "sequence"})
+    sequence = ops.BY_NAME[op](inputs, **attrs, result="sequence")
     last = build.reshape(build.narrow(sequence, 1, 0 if reverse else steps - 1, 1), (batch, hidden))
-    return [sequence, last, Node(op, inputs, (batch, hidden), {**attrs, "result": "cell"})][: 1 + len(states)]
+    return [sequence, last, ops.BY_NAME[op](inputs, **attrs, result="cell")][: 1 + len(states)]
 
 
 def _states(call: Call) -> list[Node]:

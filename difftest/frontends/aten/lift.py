@@ -15,7 +15,9 @@ from torch.utils import _pytree as pytree
 
 from difftest.frontends.aten import layers, tensors
 from difftest.frontends.aten.call import Call, NoPlainForm, as_node
-from difftest.ir.graph import Graph, Node, Operand, Origin, ancestors
+from difftest.ir import ops
+from difftest.ir.graph import Graph, ancestors
+from difftest.ir.node import Node, Origin
 from difftest.ir.origins import operator_name, origin_of
 
 _HANDLERS = layers.HANDLERS | tensors.HANDLERS
@@ -40,7 +42,7 @@ def lift(program: ExportedProgram) -> Graph:
         if spec.kind != InputKind.USER_INPUT:
             arguments.append(stored[spec.target])
         elif isinstance(example, torch.Tensor):
-            inputs.append(Node("input", (), tuple(example.shape), {"index": len(inputs)}, _dtype(example)))
+            inputs.append(ops.Input((), tuple(example.shape), dtype=_dtype(example)))
             arguments.append(inputs[-1])
         else:
             arguments.append(example)
@@ -82,7 +84,7 @@ def _walk(module: fx.GraphModule, arguments: Sequence[Any], origin: Origin | Non
             here = origin or origin_of(node)
             values[node] = _apply(node, args, dict(kwargs), here, strict=origin is not None)
             made = [leaf for leaf in pytree.tree_leaves(values[node]) if isinstance(leaf, Node)]
-            for fresh in ancestors(made, stop=lambda known: known.origin != Origin() or known.op == "input"):
+            for fresh in ancestors(made, stop=lambda known: known.origin != Origin() or isinstance(known, ops.Input)):
                 fresh.origin = here
     raise Unliftable("the graph has no output")
 
@@ -150,17 +152,17 @@ def _decomposed(target: Any, args: Any, kwargs: dict[str, Any], operands: list[N
 def _opaque(target: Any, args: Any, kwargs: dict[str, Any], example: Any) -> Any:
     operands: list[Node] = []
 
-    def place(value: Node | torch.Tensor) -> Operand:
+    def place(value: Node | torch.Tensor) -> ops.Operand:
         operands.append(as_node(value))
-        return Operand(len(operands) - 1)
+        return ops.Operand(len(operands) - 1)
 
     template = pytree.tree_map_only((Node, torch.Tensor), place, (list(args), kwargs))
 
     def result(tensor: Any, index: int | None) -> Node:
         if not isinstance(tensor, torch.Tensor):
             raise Unliftable(f"{target} gives a value that is not a tensor")
-        attrs = {"name": str(target), "call": pickle.dumps((template, index))}
-        return Node("opaque", tuple(operands), tuple(tensor.shape), attrs, _dtype(tensor))
+        call = pickle.dumps((template, index))
+        return ops.Opaque(tuple(operands), tuple(tensor.shape), dtype=_dtype(tensor), name=str(target), call=call)
 
     if isinstance(example, list | tuple):
         return [result(tensor, index) for index, tensor in enumerate(example)]

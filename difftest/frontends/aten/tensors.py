@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from difftest.frontends.aten.call import Call, Handler, NoPlainForm, as_node, real, registrar
-from difftest.ir import build
-from difftest.ir.graph import Node
+from difftest.ir import build, ops
+from difftest.ir.node import Node
 
 HANDLERS: dict[str, Handler] = {}
 handles = registrar(HANDLERS)
@@ -18,7 +18,7 @@ handles = registrar(HANDLERS)
     "sigmoid tanh silu mish hardswish hardsigmoid abs neg sign exp log sqrt rsqrt reciprocal erf sin cos floor ceil"
 )
 def _function(call: Call) -> Node:
-    return build.unary(call.name, call.x)
+    return build.unary(ops.BY_NAME[call.name], call.x)
 
 
 @handles("relu relu6")
@@ -31,31 +31,31 @@ def _clamp(call: Call) -> Node:
     low, high = (call["min_val"], call["max_val"]) if call.name == "hardtanh" else (call["min"], call["max"])
     if not any(isinstance(bound, Node | torch.Tensor) for bound in (low, high)):
         return build.clamp(call.x, -math.inf if low is None else low, math.inf if high is None else high)
-    x = call.x if low is None else build.binary("maximum", call.x, real(low))
-    return x if high is None else build.binary("minimum", x, real(high))
+    x = call.x if low is None else build.binary(ops.Maximum, call.x, real(low))
+    return x if high is None else build.binary(ops.Minimum, x, real(high))
 
 
 @handles("leaky_relu")
 def _leaky_relu(call: Call) -> Node:
-    return build.unary("leaky_relu", call.x, slope=float(call["negative_slope"]))
+    return ops.LeakyRelu((call.x,), slope=float(call["negative_slope"]))
 
 
 @handles("elu")
 def _elu(call: Call) -> Node:
-    x = build.unary("elu", _scaled(call.x, call["input_scale"]), alpha=float(call["alpha"] * call["input_scale"]))
+    x = ops.Elu((_scaled(call.x, call["input_scale"]),), alpha=float(call["alpha"] * call["input_scale"]))
     return _scaled(x, call["scale"] / call["input_scale"])
 
 
 @handles("gelu")
 def _gelu(call: Call) -> Node:
-    return build.unary("gelu", call.x, approximate=call["approximate"] == "tanh")
+    return ops.Gelu((call.x,), approximate=call["approximate"] == "tanh")
 
 
 @handles("softplus")
 def _softplus(call: Call) -> Node:
     if call["threshold"] < 20:
         raise NoPlainForm
-    return _scaled(build.unary("softplus", _scaled(call.x, call["beta"])), 1 / call["beta"])
+    return _scaled(build.unary(ops.Softplus, _scaled(call.x, call["beta"])), 1 / call["beta"])
 
 
 @handles("pow square")
@@ -64,13 +64,13 @@ def _power(call: Call) -> Node:
     if not isinstance(exponent, int | float):
         raise NoPlainForm
     x = call.x
-    return build.binary("mul", x, x) if exponent == 2 else build.unary("pow", x, exponent=float(exponent))
+    return build.binary(ops.Mul, x, x) if exponent == 2 else ops.Pow((x,), exponent=float(exponent))
 
 
 def _scaled(x: Node, factor: float | None) -> Node:
     if factor is None or factor == 1:
         return x
-    return build.const(x["value"] * factor) if x.op == "const" else build.binary("mul", x, factor)
+    return build.const(x.value * factor) if isinstance(x, ops.Const) else build.binary(ops.Mul, x, factor)
 
 
 @handles("add sub mul div maximum minimum gt ge lt le eq ne")
@@ -79,17 +79,17 @@ def _binary(call: Call) -> Node:
         raise NoPlainForm
     a, b = call.data, _scaled(as_node(call["other"]), call["alpha"])
     if call.name not in ("add", "sub", "mul", "div") or call.example.dtype != torch.float32:
-        return build.binary(call.name, real(a), real(b))
-    return build.binary(call.name, _as_float(a), _as_float(b))
+        return build.binary(ops.BY_NAME[call.name], real(a), real(b))
+    return build.binary(ops.BY_NAME[call.name], _as_float(a), _as_float(b))
 
 
 def _as_float(x: Node) -> Node:
-    return real(x) if x.op == "const" or x.dtype == "float32" else Node("cast", (x,), x.shape)
+    return real(x) if isinstance(x, ops.Const) or x.dtype == "float32" else ops.Cast((x,))
 
 
 @handles("rsub")
 def _reversed_sub(call: Call) -> Node:
-    return build.binary("sub", real(call["other"]), _scaled(call.x, call["alpha"]))
+    return build.binary(ops.Sub, real(call["other"]), _scaled(call.x, call["alpha"]))
 
 
 @handles("where")
@@ -109,7 +109,7 @@ def _reduced(call: Call, op: str) -> Node:
     if op.startswith("arg") and dim is None:
         x, dim = build.reshape(x, [-1]), 0
     axes = [dim] if isinstance(dim, int) else dim or range(x.rank)
-    return build.reshape(build.reduce(op, x, axes if x.rank else []), call.shape)
+    return build.reshape(build.reduce(ops.BY_NAME[op], x, axes if x.rank else []), call.shape)
 
 
 @handles("mean sum amax amin argmax argmin")
@@ -120,7 +120,7 @@ def _reduction(call: Call) -> Node:
 @handles("max min")
 def _extreme(call: Call) -> Any:
     if call["other"] is not None:
-        return build.binary(f"{call.name}imum", call.x, real(call["other"]))
+        return build.binary(ops.BY_NAME[f"{call.name}imum"], call.x, real(call["other"]))
     values = _reduced(call, f"a{call.name}")
     return values if call["dim"] is None else (values, _reduced(call, f"arg{call.name}"))
 
@@ -129,14 +129,14 @@ def _extreme(call: Call) -> Any:
 def _variance(call: Call) -> Node:
     x = call.x
     axes = call["dim"] or range(x.rank)
-    centred = build.binary("sub", x, build.reduce("mean", x, axes))
-    biased = build.reduce("mean", build.binary("mul", centred, centred), axes)
+    centred = build.binary(ops.Sub, x, build.reduce(ops.Mean, x, axes))
+    biased = build.reduce(ops.Mean, build.binary(ops.Mul, centred, centred), axes)
     correction = next(value for value in (call["correction"], call["unbiased"], 1) if value is not None)
     count = x.size // biased.size
     if count <= correction:
         raise NoPlainForm
     variance = build.reshape(_scaled(biased, count / (count - correction)), call.shape)
-    return build.unary("sqrt", variance) if call.name == "std" else variance
+    return build.unary(ops.Sqrt, variance) if call.name == "std" else variance
 
 
 @handles("view reshape unsafe_view flatten unflatten squeeze unsqueeze view_as reshape_as view_copy")
@@ -154,7 +154,7 @@ def _identity(call: Call) -> Node:
 @handles("to to_copy type_as")
 def _cast(call: Call) -> Node:
     x, dtype = call.data, str(call.example.dtype).removeprefix("torch.")
-    return x if x.dtype == dtype else Node("cast", (x,), x.shape, {}, dtype)
+    return x if x.dtype == dtype else ops.Cast((x,), dtype=dtype)
 
 
 @handles("zeros_like ones_like full_like new_zeros new_ones new_full")
@@ -244,4 +244,4 @@ def _gather(call: Call) -> Node:
     indices = as_node(call["indices" if embedding else "index"])
     if not embedding:
         indices = build.reshape(indices, [-1])
-    return Node("gather", (call.x, indices), call.shape, {"axis": 0 if embedding else call["dim"] % call.x.rank})
+    return ops.Gather((call.x, indices), call.shape, axis=0 if embedding else call["dim"] % call.x.rank)

@@ -1,7 +1,8 @@
 """The tensors that are alive where a program needs the most SRAM."""
 
 from difftest.backends.executorch.lowering import Lowered
-from difftest.ir.graph import Node
+from difftest.ir import ops
+from difftest.ir.node import Node
 from difftest.quantise.calibrate import Quantised
 from difftest.records.schema import PeakTensor
 
@@ -20,7 +21,9 @@ def peak_tensors(model: Quantised, lowered: Lowered) -> list[PeakTensor]:
         return node.size * (model.encodings[node].bits // 8 if node in model.encodings else 4)
 
     def alive(at: Node) -> list[Node]:
-        return [x for x in graph.nodes[: position[at] + 1] if last_read[x] >= position[at] and x.op != "const"]
+        return [
+            x for x in graph.nodes[: position[at] + 1] if last_read[x] >= position[at] and not isinstance(x, ops.Const)
+        ]
 
     sites = [node for node in graph.nodes if node.origin == origin and node.inputs]
     tensors = max(map(alive, sites), key=lambda nodes: sum(map(size, nodes)), default=[])

@@ -17,7 +17,8 @@ from difftest.harness.legs import device, own_tflite
 from difftest.harness.legs.numerics import LOSSY_DB, Stages, scored
 from difftest.harness.legs.own_tflite import Binding
 from difftest.harness.legs.result import LegResult, blank_leg, describe, failed
-from difftest.ir.graph import Graph, Origin
+from difftest.ir.graph import Graph
+from difftest.ir.node import Origin
 from difftest.numerics.samples import Batch, Samples, transposed
 from difftest.numerics.score import score
 from difftest.support import stage

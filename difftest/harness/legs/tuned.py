@@ -15,6 +15,7 @@ from difftest.harness.legs.peak import peak_tensors
 from difftest.harness.legs.pte import measure
 from difftest.harness.legs.ranking import rank
 from difftest.harness.legs.result import LegResult, describe, failed
+from difftest.ir import ops
 from difftest.ir.graph import Graph
 from difftest.numerics.samples import Batch, Samples, transposed
 from difftest.passes import PASSES
@@ -59,7 +60,7 @@ def _attempts(planner: Planner, samples: Samples, target: Target, options: Optio
     for plan in islice(planner.plans(), _MOST_COMPILES):
         result = _explained(partial(_with_own_quantiser, plan, samples, target, options), plan, samples)
         yield result
-        if plan.cost.cpu_ops and any(node.op == "opaque" for node in plan.graph.nodes):
+        if plan.cost.cpu_ops and any(isinstance(node, ops.Opaque) for node in plan.graph.nodes):
             # ExecuTorch's quantiser may know the operators that have no plain form.
             yield _explained(partial(_with_stock_quantiser, plan.graph, samples, target, options), plan, samples)
         if _as_promised(result, plan) and not _over_budget_by_surprise(result, plan, planner.bounds):

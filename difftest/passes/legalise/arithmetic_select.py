@@ -8,82 +8,86 @@ Cause: the U55 has neither operator, so both flows leave them on the CPU.
 
 import numpy as np
 
-from difftest.ir import build
+from difftest.ir import build, ops
 from difftest.ir.build import binary, unary
-from difftest.ir.graph import Graph, Node, ancestors
+from difftest.ir.graph import Graph, ancestors
+from difftest.ir.node import Node, Request
 from difftest.passes._parts import total
 from difftest.passes.base import Decline, Kind, rewrite
 
-_ORDERINGS = ("gt", "lt", "ge", "le")
-_MOVES = ("reshape", "permute", "slice", "tile")
+_MOVES = ops.Reshape | ops.Permute | ops.Slice | ops.Tile
 _BEYOND_ANY_VALUE = 1e15
 
 
 @rewrite(Kind.LOWERS, "moves a comparison and a select to the NPU")
 def PASS(node: Node, graph: Graph) -> list[Node]:
-    if node.op == "cast" and node.dtype == "float32" and node.inputs[0].dtype == "bool":
+    if isinstance(node, ops.Cast) and node.dtype == "float32" and node.inputs[0].dtype == "bool":
         return [_indicator(node.inputs[0], True)]
-    if node.op != "where":
+    if not isinstance(node, ops.Where):
         return []
     condition, *branches = node.inputs
     ways = []
-    if condition.op == "const":
-        passing = np.where(condition["value"], np.inf, -np.inf)
+    if isinstance(condition, ops.Const):
+        passing = np.where(condition.value, np.inf, -np.inf)
         capped = [_capped(branches[0], passing), _capped(branches[1], -passing)]
         # With its constant second, the operator can work in place.
-        ways.append(binary("maximum", *sorted(capped, key=lambda each: each.op == "const")))
-    if all(branch.op != "const" or np.isfinite(branch["value"]).all() for branch in branches):
+        ways.append(binary(ops.Maximum, *sorted(capped, key=lambda each: isinstance(each, ops.Const))))
+    if all(not isinstance(branch, ops.Const) or np.isfinite(branch.value).all() for branch in branches):
         terms = [
             _product(branch, _indicator(condition, holds))
             for holds, branch in zip((True, False), branches, strict=True)
-            if branch.op != "const" or branch["value"].any()
+            if not isinstance(branch, ops.Const) or branch.value.any()
         ]
-        ways.append(total(terms or [binary("mul", _indicator(condition, True), 0.0)]))
-    if _unmoved(condition).op in _ORDERINGS and all(branch.op != "const" for branch in branches):
+        ways.append(total(terms or [binary(ops.Mul, _indicator(condition, True), 0.0)]))
+    if isinstance(_unmoved(condition), ops.Ordering) and all(not isinstance(branch, ops.Const) for branch in branches):
         caps = [_cap(condition, sign * _BEYOND_ANY_VALUE) for sign in (1, -1)]
         # A table gives 8 bits, and no rescale could take a cap to 16.
-        capped = [binary("minimum", *pair).hinted(narrow=True) for pair in zip(branches, caps, strict=True)]
-        ways.append(binary("maximum", *capped))
+        capped = [binary(ops.Minimum, *pair).asking(Request(narrow=True)) for pair in zip(branches, caps, strict=True)]
+        ways.append(binary(ops.Maximum, *capped))
     if not ways:
         raise Decline("one branch is infinite, and the mask is not a constant")
     return [build.tile(way, np.array(node.shape) // way.shape if node.rank else ()) for way in ways]
 
 
 def _product(a: Node, b: Node) -> Node:
-    return build.const(a["value"] * b["value"], np.float32) if a.op == b.op == "const" else binary("mul", a, b)
+    if isinstance(a, ops.Const) and isinstance(b, ops.Const):
+        return build.const(a.value * b.value, np.float32)
+    return binary(ops.Mul, a, b)
 
 
 def _capped(x: Node, cap: np.ndarray) -> Node:
-    return build.const(np.minimum(x["value"], cap), np.float32) if x.op == "const" else binary("minimum", x, cap)
+    return (
+        build.const(np.minimum(x.value, cap), np.float32) if isinstance(x, ops.Const) else binary(ops.Minimum, x, cap)
+    )
 
 
 def _unmoved(condition: Node) -> Node:
-    return _unmoved(condition.inputs[0]) if condition.op in _MOVES else condition
+    return _unmoved(condition.inputs[0]) if isinstance(condition, _MOVES) else condition
 
 
 def _cap(condition: Node, value: float) -> Node:
     """`value` where the condition holds, and its negative elsewhere. Both saturate in the result's scale."""
-    if condition.op in _MOVES:
-        return Node(condition.op, (_cap(condition.inputs[0], value),), condition.shape, condition.attrs)
-    operands, x = list(condition.inputs), Node("input", (), ())
-    varying = [each for each in operands if each.op != "const" or each.size > 1]
+    if isinstance(condition, _MOVES):
+        return condition.on(_cap(condition.inputs[0], value)).having(dtype="float32")
+    operands, x = list(condition.inputs), ops.Input((), ())
+    varying = [each for each in operands if not isinstance(each, ops.Const) or each.size > 1]
     if len(varying) == 1:
         source, operands = varying[0], [x if each in varying else build.reshape(each, ()) for each in operands]
     else:
-        source, operands = binary("sub", *operands), [x, build.const(0.0, np.float32)]
-    chosen = build.where(binary(condition.op, *operands), *(build.const(end, np.float32) for end in (value, -value)))
-    return unary("table", source, steps=(x, *ancestors([chosen], stop=lambda each: each is x)))
+        source, operands = binary(ops.Sub, *operands), [x, build.const(0.0, np.float32)]
+    chosen = build.where(binary(type(condition), *operands), *(build.const(end, np.float32) for end in (value, -value)))
+    return ops.Table((source,), steps=(x, *ancestors([chosen], stop=lambda each: each is x)))
 
 
 def _indicator(condition: Node, holds: bool) -> Node:
     """1 where the condition has the value `holds`, and 0 elsewhere."""
-    if condition.op == "const":
-        return build.const(condition["value"] == holds, np.float32)
-    if condition.op in _MOVES:
+    if isinstance(condition, ops.Const):
+        return build.const(condition.value == holds, np.float32)
+    if isinstance(condition, _MOVES):
         inner = _indicator(condition.inputs[0], holds)
-        return Node(condition.op, (inner,), condition.shape, condition.attrs)
-    if condition.op not in _ORDERINGS:
+        return condition.on(inner).having(dtype="float32")
+    if not isinstance(condition, ops.Ordering):
         raise Decline("the mask is neither a constant nor an ordering of two tensors")
-    larger, smaller = condition.inputs if condition.op in ("gt", "le") else condition.inputs[::-1]
-    above = unary("ceil", build.clamp(binary("sub", larger, smaller), 0, 1))
-    return above if holds == (condition.op in ("gt", "lt")) else binary("sub", 1.0, above)
+    larger, smaller = condition.inputs if isinstance(condition, ops.Gt | ops.Le) else condition.inputs[::-1]
+    above = unary(ops.Ceil, build.clamp(binary(ops.Sub, larger, smaller), 0, 1))
+    return above if holds == (isinstance(condition, ops.Gt | ops.Lt)) else binary(ops.Sub, 1.0, above)

@@ -8,8 +8,9 @@ Cause: the NPU dilates by 2 at most, and Vela builds more from many small convol
 
 import numpy as np
 
-from difftest.ir import build
-from difftest.ir.graph import Graph, Node
+from difftest.ir import build, ops
+from difftest.ir.graph import Graph
+from difftest.ir.node import Node
 from difftest.passes._parts import conv_at, copied, corner_of, like, spread, total
 from difftest.passes.base import Kind, rewrite
 from difftest.targets.legality import WIDEST_DILATION
@@ -19,13 +20,13 @@ _MOST_SUMMED_TAPS = 5
 
 @rewrite(Kind.LOWERS, "keeps the dilation within what the NPU does by itself")
 def PASS(node: Node, graph: Graph) -> list[Node]:
-    if node.op != "conv" or max(node["dilation"]) <= WIDEST_DILATION:
+    if not isinstance(node, ops.Conv) or max(node.dilation) <= WIDEST_DILATION:
         return []
-    x, weight, dilation = node.inputs[0], node["weight"], node["dilation"]
+    x, weight, dilation = node.inputs[0], node.weight, node.dilation
     kept = [2 - step % 2 for step in dilation]
     filled = spread(weight, [step // part for step, part in zip(dilation, kept, strict=True)])
-    ways = [_like(node, x, filled, node["bias"], corner_of(node), kept)]
-    if x.shape[1] == node.shape[1] == weight.shape[1] == 1 and node["stride"][1] == 1:
+    ways = [_like(node, x, filled, node.bias, corner_of(node), kept)]
+    if x.shape[1] == node.shape[1] == weight.shape[1] == 1 and node.stride[1] == 1:
         ways.append(_folded(node))
     axis = 0 if dilation[0] > WIDEST_DILATION else 1
     rest = [1 if a == axis else step for a, step in enumerate(dilation)]
@@ -33,17 +34,17 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
     corners = [
         [at + tap * dilation[a] * (a == axis) for a, at in enumerate(corner_of(node))] for tap in range(len(taps))
     ]
-    if node["groups"] == 1:
-        length = (node.shape[1 + axis] - 1) * node["stride"][axis] + 1
+    if node.groups == 1:
+        length = (node.shape[1 + axis] - 1) * node.stride[axis] + 1
         shifts = [
             [(-c[axis], c[axis] + length - x.shape[1 + axis]) if a == 1 + axis else (0, 0) for a in range(4)]
             for c in corners
         ]
         stacked = build.concat([copied(build.pad(x, shift)) for shift in shifts], 3)
         corner = [0 if a == axis else at for a, at in enumerate(corner_of(node))]
-        ways.append(_like(node, stacked, np.concatenate(taps, 3), node["bias"], corner, rest))
+        ways.append(_like(node, stacked, np.concatenate(taps, 3), node.bias, corner, rest))
     elif 1 < len(taps) <= _MOST_SUMMED_TAPS:
-        biases = [node["bias"], *[None] * (len(taps) - 1)]
+        biases = [node.bias, *[None] * (len(taps) - 1)]
         ways.append(
             like(node, total([_like(node, x, *each, rest) for each in zip(taps, biases, corners, strict=True)]))
         )
@@ -51,24 +52,24 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
 
 
 def _like(
-    node: Node,
+    node: ops.Conv,
     x: Node,
     weight: np.ndarray,
     bias: np.ndarray | None,
     corner: list[int] | tuple[int, int],
     dilation: list[int],
 ) -> Node:
-    return like(node, conv_at(x, weight, bias, corner, node.shape[1:3], node["stride"], dilation, node["groups"]))
+    return like(node, conv_at(x, weight, bias, corner, node.shape[1:3], node.stride, dilation, node.groups))
 
 
-def _folded(node: Node) -> Node:
-    x, step, left, width = node.inputs[0], node["dilation"][1], node["padding"][2], node.shape[2]
+def _folded(node: ops.Conv) -> Node:
+    x, step, left, width = node.inputs[0], node.dilation[1], node.padding[2], node.shape[2]
     # Padding by whole rows is the convolution's own; only the remainder is a copy.
     x = build.pad_image(x, (0, 0, left % step, -(x.shape[2] + left % step) % step))
     rows = build.reshape(x, (x.shape[0], -1, step, x.shape[3]))
     size = -(-width // step), step
     conv = like(
         node,
-        conv_at(rows, node["weight"].swapaxes(1, 2), node["bias"], (-(left // step), 0), size, groups=node["groups"]),
+        conv_at(rows, node.weight.swapaxes(1, 2), node.bias, (-(left // step), 0), size, groups=node.groups),
     )
     return build.narrow(build.reshape(conv, (x.shape[0], 1, -1, node.shape[3])), 2, 0, width)

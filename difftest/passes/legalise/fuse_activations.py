@@ -6,32 +6,37 @@ Cause: the NPU applies a clamp or a table for free as it writes a result, but Ve
 straight before it. Anywhere else it is a pass over the whole tensor.
 """
 
-from difftest.ir.graph import Graph, Node
+from difftest.ir import ops
+from difftest.ir.graph import Graph
+from difftest.ir.node import Node
 from difftest.passes._parts import is_copy
 from difftest.passes.base import Kind, rewrite
-from difftest.targets.legality import ARITHMETIC, TABLES
 
-_BETWEEN = ("reshape", "slice", "concat")
+_BETWEEN = ops.Reshape | ops.Slice | ops.Concat
 
 
 @rewrite(Kind.MENDS, "lets Vela fuse an activation with the operator before it")
 def PASS(node: Node, graph: Graph) -> list[Node]:
-    if node.op not in TABLES | {"clamp"}:
+    if not isinstance(node, ops.Lookup | ops.Clamp):
         return []
 
     def passes_through(x: Node) -> bool:
-        return x.op in _BETWEEN or is_copy(x)
+        return isinstance(x, _BETWEEN) or is_copy(x)
 
     def fuses(x: Node) -> bool:
         if graph.only_user(x) is None:
             return False
         if passes_through(x):
-            return all(fuses(operand) for operand in x.inputs if x.op != "maximum" or operand.op != "const")
-        clamps_a_pool = node.op == "clamp" and x.op in ("max_pool", "avg_pool") and x.shape[0] == 1
-        return x.op == "conv" or x.op in ARITHMETIC or clamps_a_pool
+            return all(
+                fuses(operand)
+                for operand in x.inputs
+                if not isinstance(x, ops.Maximum) or not isinstance(operand, ops.Const)
+            )
+        clamps_a_pool = isinstance(node, ops.Clamp) and isinstance(x, ops.Pool) and x.shape[0] == 1
+        return isinstance(x, (ops.Conv, ops.Arithmetic)) or clamps_a_pool
 
     def moved(x: Node) -> Node:
-        if x.op == "const":
+        if isinstance(x, ops.Const):
             return x
         return x.on(*map(moved, x.inputs)) if passes_through(x) else node.resized(x.shape, x)
 
@@ -39,6 +44,8 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
     # A slice would make the activation work on values that it drops, which only a clamp does for nothing.
     return (
         [moved(x)]
-        if passes_through(x) and fuses(x) and (node.op == "clamp" or x.op != "slice" or 2 * x.size > x.inputs[0].size)
+        if passes_through(x)
+        and fuses(x)
+        and (isinstance(node, ops.Clamp) or not isinstance(x, ops.Slice) or 2 * x.size > x.inputs[0].size)
         else []
     )

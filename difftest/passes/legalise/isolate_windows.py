@@ -10,81 +10,86 @@ an output that is a reshape, when it merges that with a transpose.
 
 import numpy as np
 
-from difftest.ir import build
-from difftest.ir.graph import Graph, Node
-from difftest.ir.windows import extent, is_depthwise
+from difftest.ir import build, ops
+from difftest.ir.graph import Graph
+from difftest.ir.node import Node
+from difftest.ir.windows import extent
 from difftest.passes._parts import copied
 from difftest.passes.base import Kind, rewrite
 from difftest.targets.legality import is_primitive
 
-_WINDOWS = ("conv", "max_pool", "avg_pool")
+_WINDOWS = ops.Conv | ops.Pool
 _LARGEST_UNROLLED_BATCH = 8
 
 
 @rewrite(Kind.MENDS, "keeps Vela from losing an operand's place in a larger tensor")
 def PASS(node: Node, graph: Graph) -> list[Node]:
-    if node.op in ("concat", "pad"):
+    if isinstance(node, ops.Concat | ops.Pad):
         unsafe = [_writes_badly(_under_reshape(x)) for x in node.inputs]
         return (
             [node.on(*(copied(x) if bad else x for x, bad in zip(node.inputs, unsafe, strict=True)))]
             if any(unsafe)
             else []
         )
-    if node.op == "permute" and node.inputs[0].op == "reshape" and node.inputs[0] in graph.outputs:
+    if isinstance(node, ops.Permute) and isinstance(node.inputs[0], ops.Reshape) and node.inputs[0] in graph.outputs:
         return [node.on(copied(node.inputs[0]))] if node.dtype == "float32" else []
     if not _reads_badly(node):
         return []
-    operands = [_read_part(node)] if node.op in _WINDOWS else node.inputs
-    if all(_under_reshape(x).op != "slice" for x in operands):
+    operands = [_read_part(node)] if isinstance(node, _WINDOWS) else node.inputs
+    if all(not isinstance(_under_reshape(x), ops.Slice) for x in operands):
         return []
-    ways = [_fitted(node, *(copied(x) if _under_reshape(x).op == "slice" else x for x in operands))]
-    if node.op == "conv" and _under_reshape(node.inputs[0]).op != "slice":
+    ways = [_fitted(node, *(copied(x) if isinstance(_under_reshape(x), ops.Slice) else x for x in operands))]
+    if isinstance(node, ops.Conv) and not isinstance(_under_reshape(node.inputs[0]), ops.Slice):
         ways += _reaching_the_edge(node)
-    if node.op in _WINDOWS and 1 < node.shape[0] <= _LARGEST_UNROLLED_BATCH:
+    if isinstance(node, _WINDOWS) and 1 < node.shape[0] <= _LARGEST_UNROLLED_BATCH:
         samples = [build.narrow(node.inputs[0], 0, index, 1) for index in range(node.shape[0])]
         ways.append(build.concat([node.resized((1, *node.shape[1:]), sample) for sample in samples], 0))
     return ways
 
 
 def _under_reshape(x: Node) -> Node:
-    return x.inputs[0] if x.op == "reshape" else x
+    return x.inputs[0] if isinstance(x, ops.Reshape) else x
 
 
 def _has_multiplier(node: Node) -> bool:
-    return node.op == "conv" and is_depthwise(node) and node.shape[3] > node["groups"]
+    return isinstance(node, ops.Conv) and node.is_depthwise and node.shape[3] > node.groups
 
 
 def _writes_badly(node: Node) -> bool:
-    return node.op == "matmul" or _has_multiplier(node) or (node.op == "resize" and node.size > 4 * node.inputs[0].size)
+    return (
+        isinstance(node, ops.Matmul)
+        or _has_multiplier(node)
+        or (isinstance(node, ops.Resize) and node.size > 4 * node.inputs[0].size)
+    )
 
 
 def _reads_badly(node: Node) -> bool:
     return (
-        node.op == "matmul"
+        isinstance(node, ops.Matmul)
         or _has_multiplier(node)
-        or (node.op in _WINDOWS and node.shape[0] > 1 and any(node["padding"]))
+        or (isinstance(node, _WINDOWS) and node.shape[0] > 1 and any(node.padding))
     )
 
 
-def _read_part(node: Node) -> Node:
+def _read_part(node: ops.Windowed) -> Node:
     """TOSA has a slice wherever the last window stops short of the edge."""
     x = node.inputs[0]
-    ends = map(min, extent(node, node["padding"][::2]), x.shape[1:3])
+    ends = map(min, extent(node, node.padding[::2]), x.shape[1:3])
     return build.window(x, [0] * 4, (x.shape[0], *ends, x.shape[3]))
 
 
-def _reaching_the_edge(node: Node) -> list[Node]:
+def _reaching_the_edge(node: ops.Conv) -> list[Node]:
     """With zero taps over the unread edge, there is no slice to lose."""
     x = node.inputs[0]
-    short = [max(size - end, 0) for size, end in zip(x.shape[1:3], extent(node, node["padding"][::2]), strict=True)]
-    taps = [-(-count // gap) for count, gap in zip(short, node["dilation"], strict=True)]
-    longer = _fitted(node.having(weight=np.pad(node["weight"], [(0, 0), (0, taps[0]), (0, taps[1]), (0, 0)])), x)
+    short = [max(size - end, 0) for size, end in zip(x.shape[1:3], extent(node, node.padding[::2]), strict=True)]
+    taps = [-(-count // gap) for count, gap in zip(short, node.dilation, strict=True)]
+    longer = _fitted(node.having(weight=np.pad(node.weight, [(0, 0), (0, taps[0]), (0, taps[1]), (0, 0)])), x)
     return [longer] if is_primitive(longer) else []
 
 
 def _fitted(node: Node, *operands: Node) -> Node:
-    if node.op not in _WINDOWS:
+    if not isinstance(node, _WINDOWS):
         return node.on(*operands)
-    starts = node["padding"][::2]
+    starts = node.padding[::2]
     ends = [max(end - size, 0) for end, size in zip(extent(node, starts), operands[0].shape[1:3], strict=True)]
     return node.on(*operands).having(padding=(starts[0], ends[0], starts[1], ends[1]))

@@ -6,13 +6,11 @@ Cause: both flows run and round each step apart, and leave on the CPU the ones t
 `where(x > 0, x, 0.1 * x)`.
 """
 
-from difftest.ir import build
-from difftest.ir.graph import BINARY, COMPARISONS, UNARY, Graph, Node, ancestors
+from difftest.ir import build, ops
+from difftest.ir.graph import Graph, ancestors
+from difftest.ir.node import Node
 from difftest.passes.base import Kind, rewrite
 from difftest.passes.optimise.fold_scales import as_affine
-from difftest.targets.legality import ARITHMETIC, SELECTING, TABLES
-
-_ELEMENTWISE = UNARY | BINARY | COMPARISONS | {"where", "cast"}
 
 
 @rewrite(Kind.LOWERS, "makes a function of one tensor a single lookup table")
@@ -25,15 +23,19 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
         and _source(user, graph) not in (None, node)
     ):
         return []  # It is part of a longer function.
-    steps = [step for step in ancestors([node], stop=lambda each: each is source) if step.op != "const"]
-    if all(map(as_affine, steps)) or (len(steps) == 1 and node.op in ARITHMETIC | TABLES | SELECTING):
+    steps = [step for step in ancestors([node], stop=lambda each: each is source) if not isinstance(step, ops.Const)]
+    if all(map(as_affine, steps)) or (
+        len(steps) == 1 and isinstance(node, ops.Arithmetic | ops.Lookup | ops.Selecting)
+    ):
         return []
-    scalars = {source: Node("input", (), ())}
+    scalars: dict[Node, Node] = {source: ops.Input((), ())}
     for step in ancestors([node], stop=lambda each: each is source):
         scalars[step] = (
-            build.reshape(step, ()) if step.op == "const" else step.resized((), *(scalars[x] for x in step.inputs))
+            build.reshape(step, ())
+            if isinstance(step, ops.Const)
+            else step.resized((), *(scalars[x] for x in step.inputs))
         )
-    return [build.unary("table", source, steps=tuple(scalars.values()))]
+    return [ops.Table((source,), steps=tuple(scalars.values()))]
 
 
 def _source(node: Node, graph: Graph) -> Node | None:
@@ -43,16 +45,16 @@ def _source(node: Node, graph: Graph) -> Node | None:
 
     def joins(step: Node) -> bool:
         private = step is node or (step not in graph.outputs and inside.issuperset(graph.users[step]))
-        uniform = all(x.size == 1 if x.op == "const" else x.shape == node.shape for x in step.inputs)
-        # A hint marks a step that another pass made for its encoding; the same goes for a plain copy.
-        is_copy = step.op in ("maximum", "minimum") and any(
-            x.op == "const" and abs(x["value"]).max() == float("inf") for x in step.inputs
+        uniform = all(x.size == 1 if isinstance(x, ops.Const) else x.shape == node.shape for x in step.inputs)
+        # A request marks a step that another pass made for its encoding; the same goes for a plain copy.
+        is_copy = isinstance(step, ops.Extremum) and any(
+            isinstance(x, ops.Const) and abs(x.value).max() == float("inf") for x in step.inputs
         )
-        return step.op in _ELEMENTWISE and private and uniform and not is_copy and set(step.hints) <= {"explicit"}
+        return isinstance(step, ops.Elementwise) and private and uniform and not is_copy and not step.request
 
     while (step := next(filter(joins, edge), None)) is not None:
         inside.add(step)
-        edge = edge - {step} | {x for x in step.inputs if x.op != "const"}
+        edge = edge - {step} | {x for x in step.inputs if not isinstance(x, ops.Const)}
         if len(edge) == 1 and (only := next(iter(edge))).dtype == "float32":
             source = only
     return source

@@ -10,11 +10,12 @@ allocate too little memory for the result.
 import itertools
 import math
 
-from difftest.ir import build
-from difftest.ir.graph import Graph, Node
+from difftest.ir import build, ops
+from difftest.ir.graph import Graph
+from difftest.ir.node import Node
 from difftest.passes._parts import divisors, grid
 from difftest.passes.base import Kind, rewrite
-from difftest.targets.legality import ELEMENTWISE, LANES
+from difftest.targets.legality import LANES
 
 _SMALLEST = 128
 
@@ -23,9 +24,9 @@ _SMALLEST = 128
 def PASS(node: Node, graph: Graph) -> list[Node]:
     if node.dtype != "float32" or (node.size < _SMALLEST and node.rank <= 4):
         return []
-    if node.op == "permute":
+    if isinstance(node, ops.Permute):
         return _merged_transpose(node)
-    if node.op not in ELEMENTWISE:
+    if not isinstance(node, ops.Elementwise):
         return []
     if node.rank <= 4 and node.shape[-1] % LANES == 0 and math.prod(node.shape[:-3]) == 1:
         return []
@@ -45,10 +46,10 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
     ]
 
 
-def _merged_transpose(node: Node) -> list[Node]:
+def _merged_transpose(node: ops.Permute) -> list[Node]:
     x = node.inputs[0]
     real = [axis for axis, size in enumerate(x.shape) if size > 1]
-    order = [real.index(axis) for axis in node["order"] if axis in real]
+    order = [real.index(axis) for axis in node.order if axis in real]
     runs = [[axis for _, axis in run] for _, run in itertools.groupby(enumerate(order), lambda pair: pair[1] - pair[0])]
     if len(runs) == node.rank:
         return []

@@ -11,9 +11,9 @@ from functools import partial
 
 import numpy as np
 
-from difftest.ir import build
-from difftest.ir.graph import Graph, Node
-from difftest.ir.windows import is_depthwise, reach_of
+from difftest.ir import build, ops
+from difftest.ir.graph import Graph
+from difftest.ir.node import Node
 from difftest.passes._parts import conv_at, dense_weight, in_bands, interleave, spread
 from difftest.passes.base import Kind, rewrite
 
@@ -22,37 +22,37 @@ _MOST_SAMPLES = 4
 
 @rewrite(Kind.LOWERS, "runs a transposed convolution as ordinary ones")
 def PASS(node: Node, graph: Graph) -> list[Node]:
-    if node.op != "deconv":
+    if not isinstance(node, ops.Deconv):
         return []
-    height, (step, column_step) = node.shape[1], node["stride"]
+    height, (step, column_step) = node.shape[1], node.stride
     ways = [_rows(node, 0, height, dense=True)]
-    if is_depthwise(node) and node.shape[3] == node["groups"]:
+    if node.is_depthwise and node.shape[3] == node.groups:
         ways.append(_rows(node, 0, height, dense=False))
     if height % step or node.shape[2] % column_step:
         # Cropping to an odd size needs the result twice in memory, unless it is made in bands.
         bands = [count for count in (2, 4, 8, 16) if count * step <= height]
         ways += [in_bands(height, count, step, partial(_rows, node, dense=True)) for count in bands]
         ways += [_sample_by_sample(node, count) for count in bands[-2:] if 1 < node.shape[0] <= _MOST_SAMPLES]
-    if node.shape[0] > 1 and reach_of(node)[0] <= step and min(node["padding"][:2]) >= 0:
+    if node.shape[0] > 1 and node.reach[0] <= step and min(node.padding[:2]) >= 0:
         ways.append(_as_one_image(node))
     return ways
 
 
-def _sample_by_sample(node: Node, count: int) -> Node:
+def _sample_by_sample(node: ops.Deconv, count: int) -> Node:
     """A band of one sample is smaller still."""
     x, (batch, *image) = node.inputs[0], node.shape
     singles = [node.resized((1, *image), build.narrow(x, 0, sample, 1)) for sample in range(batch)]
-    banded = [in_bands(image[0], count, node["stride"][0], partial(_rows, each, dense=True)) for each in singles]
+    banded = [in_bands(image[0], count, node.stride[0], partial(_rows, each, dense=True)) for each in singles]
     return build.reshape(build.concat([band for each in banded for band in each.inputs], 1), node.shape)
 
 
-def _as_one_image(node: Node) -> Node:
+def _as_one_image(node: ops.Deconv) -> Node:
     """Where no two rows overlap, the batch can stand in one column, and Vela then joins the phases without copies."""
-    x, step = node.inputs[0], node["stride"][0]
-    geometry = node["stride"], (0, reach_of(node)[0] - step, *node["padding"][2:]), node["dilation"], node["groups"]
-    tall = build.deconv(build.reshape(x, (1, -1, *x.shape[2:])), node["weight"], node["bias"], *geometry)
+    x, step = node.inputs[0], node.stride[0]
+    geometry = node.stride, (0, node.reach[0] - step, *node.padding[2:]), node.dilation, node.groups
+    tall = build.deconv(build.reshape(x, (1, -1, *x.shape[2:])), node.weight, node.bias, *geometry)
     images = build.reshape(_rows(tall, 0, tall.shape[1], dense=True), (x.shape[0], -1, *node.shape[2:]))
-    return build.narrow(images, 1, node["padding"][0], node.shape[1])
+    return build.narrow(images, 1, node.padding[0], node.shape[1])
 
 
 def _taps(size: int, step: int, phases: list[int]) -> tuple[int, np.ndarray]:
@@ -63,18 +63,18 @@ def _taps(size: int, step: int, phases: list[int]) -> tuple[int, np.ndarray]:
     return span[0], np.where((taps >= 0) & (taps < size), taps, size)
 
 
-def _rows(node: Node, top: int, height: int, dense: bool) -> Node:
-    x, (row_step, column_step), width = node.inputs[0], node["stride"], node.shape[2]
-    weight = spread(dense_weight(node) if dense else node["weight"], node["dilation"])
+def _rows(node: ops.Deconv, top: int, height: int, dense: bool) -> Node:
+    x, (row_step, column_step), width = node.inputs[0], node.stride, node.shape[2]
+    weight = spread(dense_weight(node) if dense else node.weight, node.dilation)
     padded = np.pad(weight, [(0, 0), (0, 1), (0, 1), (0, 0)])
     across = min(column_step, width)
-    left, columns = _taps(weight.shape[2], column_step, [node["padding"][2] + phase for phase in range(across)])
+    left, columns = _taps(weight.shape[2], column_step, [node.padding[2] + phase for phase in range(across)])
     size = -(-height // row_step), -(-width // column_step)
-    bias = None if node["bias"] is None else np.tile(node["bias"], across)
+    bias = None if node.bias is None else np.tile(node.bias, across)
     source = x if dense else build.concat([x] * across, 3)
     phases = []
     for phase in range(min(row_step, height)):
-        first, [rows] = _taps(weight.shape[1], row_step, [node["padding"][0] + top + phase])
+        first, [rows] = _taps(weight.shape[1], row_step, [node.padding[0] + top + phase])
         filters = np.concatenate([padded[:, rows][:, :, taps] for taps in columns])
         phases.append(conv_at(source, filters, bias, (first, left), size, groups=1 if dense else len(filters)))
     return build.window(interleave(phases, across), [0] * 4, (x.shape[0], height, width, node.shape[3]))

@@ -8,21 +8,25 @@ Cause: ExecuTorch decomposes it into two clamps, a product and a sum, with trans
 
 import numpy as np
 
-from difftest.ir import build
-from difftest.ir.graph import Graph, Node
+from difftest.ir import build, ops
+from difftest.ir.graph import Graph
+from difftest.ir.node import Node
 from difftest.passes._parts import total
 from difftest.passes.base import Kind, rewrite
 
 
 @rewrite(Kind.LOWERS, "takes two operators where ExecuTorch takes four")
 def PASS(node: Node, graph: Graph) -> list[Node]:
-    if node.op != "prelu":
+    if not isinstance(node, ops.Prelu):
         return []
-    x, slope = node.inputs[0], node["slope"]
+    x, slope = node.inputs[0], node.slope
     if np.ptp(slope) == 0:
-        return [build.unary("leaky_relu", x, slope=float(slope[0]))]
+        return [ops.LeakyRelu((x,), slope=float(slope[0]))]
     if slope.max() <= 1 or slope.min() >= 1:
-        return [build.binary("maximum" if slope.max() <= 1 else "minimum", x, build.affine(x, slope))]
+        return [build.binary(ops.Maximum if slope.max() <= 1 else ops.Minimum, x, build.affine(x, slope))]
     # The negative half alone has a finer scale than the whole.
     positive, negative = build.clamp(x, low=0), build.affine(build.clamp(x, high=0), slope)
-    return [build.binary("add", positive, negative), total([build.affine(positive, 1 - slope), build.affine(x, slope)])]
+    return [
+        build.binary(ops.Add, positive, negative),
+        total([build.affine(positive, 1 - slope), build.affine(x, slope)]),
+    ]

@@ -11,8 +11,9 @@ import math
 
 import numpy as np
 
-from difftest.ir import build
-from difftest.ir.graph import Graph, Node
+from difftest.ir import build, ops
+from difftest.ir.graph import Graph
+from difftest.ir.node import Node
 from difftest.passes._parts import along, as_image, grid, like
 from difftest.passes.base import Kind, rewrite
 from difftest.quantise.widths import wide
@@ -23,26 +24,26 @@ _MOST_COLUMNS = 16
 
 @rewrite(Kind.LOWERS, "runs a matrix product as a convolution")
 def PASS(node: Node, graph: Graph) -> list[Node]:
-    if node.op == "linear":
-        x, weight = node.inputs[0], node["weight"]
+    if isinstance(node, ops.Linear):
+        x, weight = node.inputs[0], node.weight
         rows = x.size // x.shape[-1]
         shapes = dict.fromkeys([as_image(x).shape, (1, *grid(rows), x.shape[-1]), (1, 1, rows, x.shape[-1])])
-        convs = (build.conv(build.reshape(x, shape), weight[:, None, None], node["bias"]) for shape in shapes)
+        convs = (build.conv(build.reshape(x, shape), weight[:, None, None], node.bias) for shape in shapes)
         return [build.reshape(like(node, conv), node.shape) for conv in convs]
-    if node.op != "matmul":
+    if not isinstance(node, ops.Matmul):
         return []
     a, b = node.inputs
-    if b.op == "const" and math.prod(b.shape[:-2]) == 1:
-        return [build.linear(a, b["value"].reshape(b.shape[-2:]).T)]
+    if isinstance(b, ops.Const) and math.prod(b.shape[:-2]) == 1:
+        return [build.linear(a, b.value.reshape(b.shape[-2:]).T)]
     ways = [] if is_primitive(node) else [_batched(node)]
-    if a.op == "const" and math.prod(a.shape[:-2]) == 1:
-        ways.insert(0, along(b, b.rank - 2, lambda x: build.linear(x, a["value"].reshape(a.shape[-2:]))))
+    if isinstance(a, ops.Const) and math.prod(a.shape[:-2]) == 1:
+        ways.insert(0, along(b, b.rank - 2, lambda x: build.linear(x, a.value.reshape(a.shape[-2:]))))
     if a.shape[-2] == 1:
         ways.append(_summed(build.reshape(a, (*a.shape[:-2], -1, 1)), b, -2, node))
     elif b.shape[-1] == 1:
         ways.append(_summed(a, build.reshape(b, (*b.shape[:-2], 1, -1)), -1, node))
     elif a.shape[-1] == 1:
-        ways.append(build.binary("mul", a, b))
+        ways.append(build.binary(ops.Mul, a, b))
     elif not is_primitive(node) or node.shape[-1] > node.shape[-2]:
         # Vela's cost grows with the number of columns, so the transposed product may be the cheaper one.
         swap = [*range(node.rank - 2), node.rank - 1, node.rank - 2]
@@ -63,7 +64,7 @@ def _by_columns(node: Node) -> Node:
         b = build.tile(b, [*np.floor_divide(a.shape[:-2], b.shape[:-2]), 1, 1])
         rows, b = (build.reshape(x, (1, -1, *x.shape[-2:])) for x in (a, b))
     columns = build.transpose(b, (0, 1, 3, 2))
-    terms = [wide(build.binary("mul", rows, build.narrow(columns, 2, at, 1))) for at in range(b.shape[3])]
+    terms = [wide(build.binary(ops.Mul, rows, build.narrow(columns, 2, at, 1))) for at in range(b.shape[3])]
     ones = np.ones((1, 1, 1, a.shape[-1]))
     return build.reshape(build.concat([build.conv(each, ones) for each in terms], 3), node.shape)
 
@@ -85,5 +86,5 @@ def _tiled(node: Node) -> Node:
 
 
 def _summed(a: Node, b: Node, axis: int, node: Node) -> Node:
-    terms = build.binary("mul", a, b)
-    return build.reshape(build.reduce("sum", wide(terms), [axis]) if terms.shape[axis] > 1 else terms, node.shape)
+    terms = build.binary(ops.Mul, a, b)
+    return build.reshape(build.reduce(ops.Sum, wide(terms), [axis]) if terms.shape[axis] > 1 else terms, node.shape)

@@ -11,8 +11,9 @@ from typing import Literal
 
 import numpy as np
 
-from difftest.ir import build
-from difftest.ir.graph import Graph, Node
+from difftest.ir import build, ops
+from difftest.ir.graph import Graph
+from difftest.ir.node import Node
 from difftest.passes._parts import along, conv_at, copied, in_bands, interleave, moving
 from difftest.passes.base import Kind, rewrite
 from difftest.quantise.widths import wide
@@ -28,14 +29,14 @@ Form = Literal["dense", "repeated", "apart"]
 
 @rewrite(Kind.LOWERS, "moves a resize to the NPU")
 def PASS(node: Node, graph: Graph) -> list[Node]:
-    if node.op != "resize":
+    if not isinstance(node, ops.Resize):
         return []
-    x, nearest = node.inputs[0], node["mode"] == "nearest"
+    x, nearest = node.inputs[0], node.mode == "nearest"
     rows, columns = (_blend(node, axis) for axis in (1, 2))
     if rows is None or columns is None:
         return [_by_matrices(node)]
     # With aligned corners, the only pixels that would read a border are cropped.
-    borders = [(0, 0) if node["align_corners"] else (int(b[:, 0].any()), int(b[:, 2].any())) for b in (rows, columns)]
+    borders = [(0, 0) if node.align_corners else (int(b[:, 0].any()), int(b[:, 2].any())) for b in (rows, columns)]
     bordered = build.pad(x, [(0, 0), *borders, (0, 0)], "replicate")
 
     # With too few rows for bands, the bands stand upright.
@@ -59,22 +60,22 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
     ]
 
 
-def _positions(node: Node, axis: int) -> np.ndarray:
+def _positions(node: ops.Resize, axis: int) -> np.ndarray:
     """Where in the input each output pixel lies."""
     before, after = node.inputs[0].shape[axis], node.shape[axis]
     index = np.arange(after)
-    if node["mode"] == "nearest":
+    if node.mode == "nearest":
         return (
             np.floor(index.astype(np.float32) * np.float32(before / after))
             if after % before
             else index // (after // before)
         )
-    return index * (before - 1) / max(after - 1, 1) if node["align_corners"] else (index + 0.5) * before / after - 0.5
+    return index * (before - 1) / max(after - 1, 1) if node.align_corners else (index + 0.5) * before / after - 0.5
 
 
-def _blend(node: Node, axis: int) -> Blend | None:
+def _blend(node: ops.Resize, axis: int) -> Blend | None:
     before, after = node.inputs[0].shape[axis], node.shape[axis]
-    factor, rest = divmod(after - 1, before - 1) if node["align_corners"] and before > 1 else divmod(after, before)
+    factor, rest = divmod(after - 1, before - 1) if node.align_corners and before > 1 else divmod(after, before)
     if rest or not factor:
         return None
     offsets = _positions(node, axis)[:factor] * (before > 1)
@@ -99,7 +100,7 @@ def _phased(x: Node, rows: Blend, columns: Blend, centre: list[int], size: list[
     return interleave([apart(row) if form == "apart" else blended(row, columns) for row in rows], len(columns))
 
 
-def _by_matrices(node: Node) -> Node:
+def _by_matrices(node: ops.Resize) -> Node:
     x = node.inputs[0]
     axes = [axis for axis in (1, 2) if node.shape[axis] != x.shape[axis]]
     for axis in axes:

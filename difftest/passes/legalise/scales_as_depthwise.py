@@ -8,8 +8,9 @@ from flash for every pixel, it can be a hundred times.
 
 import numpy as np
 
-from difftest.ir import build
-from difftest.ir.graph import Graph, Node
+from difftest.ir import build, ops
+from difftest.ir.graph import Graph
+from difftest.ir.node import Node, Request
 from difftest.passes._parts import as_image, divisors, grid, like
 from difftest.passes.base import Kind, rewrite
 from difftest.passes.optimise.fold_scales import as_affine
@@ -18,8 +19,8 @@ from difftest.targets.legality import LANES
 
 @rewrite(Kind.LOWERS, "takes one operator, with one rounding")
 def PASS(node: Node, graph: Graph) -> list[Node]:
-    if node.op == "neg" and not node.rank:
-        return [build.binary("mul", node.inputs[0], -1.0)]
+    if isinstance(node, ops.Neg) and not node.rank:
+        return [build.binary(ops.Mul, node.inputs[0], -1.0)]
     if (form := as_affine(node)) is None:
         return []
     x, scale, shift = form
@@ -39,6 +40,6 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
         return build.reshape(like(node, conv), node.shape)
 
     ways = list(map(convolved, images))
-    if node.op in ("affine", "neg") and not shift.any():
-        ways.append(build.binary("mul", x, scale[:period]).hinted(**{"bits": 8, **node.hints}))
+    if isinstance(node, ops.Affine | ops.Neg) and not shift.any():
+        ways.append(build.binary(ops.Mul, x, scale[:period]).asking(Request(bits=8) | node.request))
     return ways

@@ -8,8 +8,9 @@ Cause: the NPU transposes three axes at most, so both flows take these through s
 
 import numpy as np
 
-from difftest.ir import build
-from difftest.ir.graph import UNARY, Graph, Node
+from difftest.ir import build, ops
+from difftest.ir.graph import Graph
+from difftest.ir.node import Node
 from difftest.passes._parts import interleave, moving
 from difftest.passes.base import Kind, rewrite
 
@@ -18,12 +19,12 @@ _WIDEST_DENSE = 1024
 
 @rewrite(Kind.LOWERS, "replaces a rank-6 transpose")
 def PASS(node: Node, graph: Graph) -> list[Node]:
-    if node.op not in ("depth_to_space", "space_to_depth"):
+    if not isinstance(node, ops.Shuffle):
         return []
-    x, block = node.inputs[0], node["block"]
+    x, block = node.inputs[0], node.block
     small = min(x, node, key=lambda each: each.shape[1])
     rows, width, deep = small.shape[0] * small.shape[1], small.shape[2], small.shape[3]
-    if node.op == "space_to_depth":
+    if isinstance(node, ops.SpaceToDepth):
         moved = build.transpose(build.reshape(x, (rows, block, width, block, -1)), (0, 2, 4, 1, 3))
         ways = [build.reshape(moved, node.shape)]
         if deep <= _WIDEST_DENSE:
@@ -43,11 +44,11 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
     ]
     if deep <= _WIDEST_DENSE:
         ways.insert(0, interleave([moving(build.conv(x, np.eye(deep)[pick, None, None])) for pick in picks], block))
-    conv = x.inputs[0] if x.op in UNARY and graph.only_user(x.inputs[0]) else x
-    if conv.op == "conv" and conv["groups"] == 1 and graph.only_user(x):
-        biases = [None if conv["bias"] is None else conv["bias"][pick] for pick in picks]
+    conv = x.inputs[0] if isinstance(x, ops.Unary) and graph.only_user(x.inputs[0]) else x
+    if isinstance(conv, ops.Conv) and conv.groups == 1 and graph.only_user(x):
+        biases = [None if conv.bias is None else conv.bias[pick] for pick in picks]
         phases = [
-            build.reconv(conv, weight=conv["weight"][pick], bias=bias) for pick, bias in zip(picks, biases, strict=True)
+            build.reconv(conv, weight=conv.weight[pick], bias=bias) for pick, bias in zip(picks, biases, strict=True)
         ]
         ways.insert(0, interleave([phase if conv is x else x.resized(phase.shape, phase) for phase in phases], block))
     return ways

@@ -14,8 +14,9 @@ from functools import partial, reduce
 
 import numpy as np
 
-from difftest.ir import build
-from difftest.ir.graph import Graph, Node
+from difftest.ir import build, ops
+from difftest.ir.graph import Graph
+from difftest.ir.node import Node, Request
 from difftest.passes._parts import around, divisors, like, total
 from difftest.passes.base import Kind, rewrite
 from difftest.quantise.widths import wide
@@ -27,29 +28,33 @@ _DEEPEST_DENSE = 64
 
 @rewrite(Kind.LOWERS, "reduces with a convolution or a pool, in a scale of its own")
 def PASS(node: Node, graph: Graph) -> list[Node]:
-    if node.op not in ("mean", "sum", "amax", "amin"):
+    if not isinstance(node, ops.Summation | ops.ExtremeValue):
         return []
-    x, axes = node.inputs[0], node["axes"]
+    x, axes = node.inputs[0], node.axes
     splits = (2, _MOST_PARTS) if x.shape[axes[0]] >= 2 * _MOST_PARTS else (2,)
-    by_parts = [_by_parts(node, parts) for parts in splits if node.op in ("amax", "amin")]
-    if node.op == "amin":
-        return [_negated(build.reduce("amax", _negated(x), axes)), *by_parts]
+    by_parts = [_by_parts(node, parts) for parts in splits if isinstance(node, ops.ExtremeValue)]
+    if isinstance(node, ops.Amin):
+        return [_negated(build.reduce(ops.Amax, _negated(x), axes)), *by_parts]
     first = axes[-1]
     while first > axes[0] and (first - 1 in axes or x.shape[first - 1] == 1):
         first -= 1
     if first > axes[0]:
         runs = [[a for a in axes if a < first], [a for a in axes if a >= first]]
-        return [_then(node, build.reduce(node.op, x, one), other) for one, other in (runs, runs[::-1])] + by_parts
+        return [_then(node, build.reduce(type(node), x, one), other) for one, other in (runs, runs[::-1])] + by_parts
     ways = [build.reshape(way, node.shape) for way in _ways(node, around(x, first, axes[-1]))] + by_parts
     # As the default, so that the search sees the memory of one slice while another is still undecided.
-    is_long_slice = node.op != "amax" and x.op == "slice" and 1 < x.shape[axes[0]] / LARGEST_KERNEL <= _MOST_PARTS
+    is_long_slice = (
+        not isinstance(node, ops.Amax)
+        and isinstance(x, ops.Slice)
+        and 1 < x.shape[axes[0]] / LARGEST_KERNEL <= _MOST_PARTS
+    )
     return [_summed_by_parts(node), *ways] if is_long_slice else ways
 
 
-def _by_parts(node: Node, parts: int) -> Node:
+def _by_parts(node: ops.Reduction, parts: int) -> Node:
     """Parts of a length that does not divide overlap, which changes no maximum. More parts need less memory."""
-    x, pick = node.inputs[0], partial(build.binary, "maximum" if node.op == "amax" else "minimum")
-    for axis in node["axes"]:
+    x, pick = node.inputs[0], partial(build.binary, ops.Maximum if isinstance(node, ops.Amax) else ops.Minimum)
+    for axis in node.axes:
         rows = x if x.rank <= 4 else around(x, axis, axis)
         place = axis if rows is x else 2
         while (count := rows.shape[place]) > 1:
@@ -62,37 +67,37 @@ def _by_parts(node: Node, parts: int) -> Node:
     return x
 
 
-def _summed_by_parts(node: Node) -> Node:
+def _summed_by_parts(node: ops.Reduction) -> Node:
     """A slice is copied before it is reshaped, and a part of it takes less memory."""
-    x, axis = node.inputs[0], node["axes"][0]
+    x, axis = node.inputs[0], node.axes[0]
     starts = range(0, x.shape[axis], LARGEST_KERNEL)
     parts = [build.narrow(x, axis, at, min(LARGEST_KERNEL, x.shape[axis] - at)) for at in starts]
-    summed = total([build.reduce("sum", part, node["axes"]) for part in parts])
-    return like(node, summed if node.op == "sum" else build.affine(wide(summed), node.size / x.size))
+    summed = total([build.reduce(ops.Sum, part, node.axes) for part in parts])
+    return like(node, summed if isinstance(node, ops.Sum) else build.affine(wide(summed), node.size / x.size))
 
 
 def _negated(x: Node) -> Node:
     """In the mirror image of the scale, so that nothing is rounded twice."""
-    return build.binary("mul", x, -1.0).hinted(mirrors=True)
+    return build.binary(ops.Mul, x, -1.0).asking(Request(mirrors=True))
 
 
-def _then(node: Node, staged: Node, axes: list[int]) -> Node:
-    return like(node, build.reduce(node.op, staged if node.op == "amax" else wide(staged), axes))
+def _then(node: ops.Reduction, staged: Node, axes: list[int]) -> Node:
+    return like(node, build.reduce(type(node), staged if isinstance(node, ops.Amax) else wide(staged), axes))
 
 
 def _window(node: Node, x: Node, kernel: tuple[int, int], count: int | None = None) -> Node:
-    if node.op == "amax":
-        return build.pool("max_pool", x, kernel, (1, 1))
-    share = 1 / (count or math.prod(kernel)) if node.op == "mean" else 1.0
+    if isinstance(node, ops.Amax):
+        return build.pool(ops.MaxPool, x, kernel, (1, 1))
+    share = 1 / (count or math.prod(kernel)) if isinstance(node, ops.Mean) else 1.0
     return like(node, build.conv(x, np.full((x.shape[3], *kernel, 1), share), groups=x.shape[3]))
 
 
-def _ways(node: Node, rows: Node) -> Iterator[Node]:
+def _ways(node: ops.Reduction, rows: Node) -> Iterator[Node]:
     """`rows` is [1, before, along, after]."""
     x, (_, before, count, depth) = node.inputs[0], rows.shape
-    tallest, longest = (LONGEST_POOL, LONGEST_POOL) if node.op == "amax" else (TALLEST_KERNEL, LARGEST_KERNEL)
+    tallest, longest = (LONGEST_POOL, LONGEST_POOL) if isinstance(node, ops.Amax) else (TALLEST_KERNEL, LARGEST_KERNEL)
     kernels: dict[tuple[int, ...], tuple[int, int]] = {}
-    if x.rank == 4 and set(node["axes"]) <= {1, 2}:
+    if x.rank == 4 and set(node.axes) <= {1, 2}:
         kernels[x.shape] = (x.shape[1] // node.shape[1], x.shape[2] // node.shape[2])
     if before == 1:
         height = max(d for d in divisors(count) if d * d <= count and d <= tallest)
@@ -101,31 +106,35 @@ def _ways(node: Node, rows: Node) -> Iterator[Node]:
     direct = [
         _window(node, build.reshape(x, shape), kernel)
         for shape, kernel in kernels.items()
-        if kernel[0] <= tallest and kernel[1] <= longest and (node.op == "amax" or math.prod(kernel) <= LARGEST_KERNEL)
+        if kernel[0] <= tallest
+        and kernel[1] <= longest
+        and (isinstance(node, ops.Amax) or math.prod(kernel) <= LARGEST_KERNEL)
     ]
-    if node.op != "amax" and depth < LANES and count * depth <= LONGEST_AXIS:
-        weight = np.tile(np.eye(depth), count) / (count if node.op == "mean" else 1)
-        flat = x if depth == 1 and len(node["axes"]) == 1 and x.shape[-1] > 1 else build.reshape(x, (before, -1))
+    if not isinstance(node, ops.Amax) and depth < LANES and count * depth <= LONGEST_AXIS:
+        weight = np.tile(np.eye(depth), count) / (count if isinstance(node, ops.Mean) else 1)
+        flat = x if depth == 1 and len(node.axes) == 1 and x.shape[-1] > 1 else build.reshape(x, (before, -1))
         direct.insert(0, like(node, build.linear(flat, weight)))
     yield from direct
     for shape, (height, width) in kernels.items():
         if direct and min(height, width) > 2:
-            columns = build.reduce(node.op, build.reshape(x, shape), [1])
+            columns = build.reduce(type(node), build.reshape(x, shape), [1])
             yield _then(node, columns, [2])
 
-    if node.op != "amax" and depth <= _DEEPEST_DENSE:
+    if not isinstance(node, ops.Amax) and depth <= _DEEPEST_DENSE:
         # A large window is read several times over, and a row of a linear layer only once.
         spans = divisors(count)[1:-1]
         for span in dict.fromkeys(min(spans, key=lambda f: abs(math.log(f * depth / n))) for n in (128, 512) if spans):
-            weight = np.tile(np.eye(depth), span) / (span if node.op == "mean" else 1)
+            weight = np.tile(np.eye(depth), span) / (span if isinstance(node, ops.Mean) else 1)
             staged = wide(build.linear(build.reshape(x, (-1, span * depth)), weight))
-            yield like(node, build.reduce(node.op, build.reshape(staged, (1, before, -1, depth)), [2]))
+            yield like(node, build.reduce(type(node), build.reshape(staged, (1, before, -1, depth)), [2]))
     folds = [f for f in divisors(count)[1:-1] if depth < LANES or not direct]
     for lanes in dict.fromkeys(min(folds, key=lambda f: abs(math.log(f * depth / n))) for n in (16, 64) if folds):
-        staged = build.reduce(node.op, build.reshape(x, (1, before, count // lanes, lanes * depth)), [2])
+        staged = build.reduce(type(node), build.reshape(x, (1, before, count // lanes, lanes * depth)), [2])
         if lanes * depth >= 4 or not direct:
             yield _then(
-                node, build.reshape(staged if node.op == "amax" else wide(staged), (1, before, lanes, depth)), [2]
+                node,
+                build.reshape(staged if isinstance(node, ops.Amax) else wide(staged), (1, before, lanes, depth)),
+                [2],
             )
     if not direct:
         yield _in_two_parts(node, rows)
@@ -136,8 +145,8 @@ def _in_two_parts(node: Node, rows: Node) -> Node:
     count = rows.shape[2]
     head = (count - 1) // TALLEST_KERNEL * TALLEST_KERNEL
     parts = [build.narrow(rows, 2, 0, head), build.narrow(rows, 2, head, count - head)]
-    if node.op == "amax":
-        return build.binary("maximum", *(build.reduce("amax", part, [2]) for part in parts))
-    sums = [wide(build.reduce("sum", part, [2])) if part.shape[2] > 1 else part for part in parts]
-    summed = build.binary("add", *sums)
-    return like(node, summed if node.op == "sum" else build.affine(wide(summed), 1 / count))
+    if isinstance(node, ops.Amax):
+        return build.binary(ops.Maximum, *(build.reduce(ops.Amax, part, [2]) for part in parts))
+    sums = [wide(build.reduce(ops.Sum, part, [2])) if part.shape[2] > 1 else part for part in parts]
+    summed = build.binary(ops.Add, *sums)
+    return like(node, summed if isinstance(node, ops.Sum) else build.affine(wide(summed), 1 / count))

@@ -9,8 +9,9 @@ reads with a stride for free.
 
 import numpy as np
 
-from difftest.ir import build
-from difftest.ir.graph import Graph, Node
+from difftest.ir import build, ops
+from difftest.ir.graph import Graph
+from difftest.ir.node import Node
 from difftest.passes._parts import around, moving, picked
 from difftest.passes.base import Kind, rewrite
 from difftest.targets.legality import LONGEST_STRIDE
@@ -18,9 +19,9 @@ from difftest.targets.legality import LONGEST_STRIDE
 
 @rewrite(Kind.LOWERS, "takes a strided slice with fewer copies")
 def PASS(node: Node, graph: Graph) -> list[Node]:
-    if node.op != "slice" or node.dtype != "float32" or set(node["steps"]) == {1}:
+    if not isinstance(node, ops.Slice) or node.dtype != "float32" or set(node.steps) == {1}:
         return []
-    x, starts, steps = node.inputs[0], node["starts"], node["steps"]
+    x, starts, steps = node.inputs[0], node.starts, node.steps
     axis = next(axis for axis, step in enumerate(steps) if step > 1)
     start, step, count = starts[axis], steps[axis], node.shape[axis]
 
@@ -51,7 +52,7 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
             0, moving(build.conv(read, np.ones((read.shape[3], 1, 1, 1)), stride=steps[1:3], groups=read.shape[3]))
         )
     if step <= LONGEST_STRIDE:
-        ways.append(finished(build.pool("max_pool", around(span, axis, axis), (1, 1), (1, step))))
+        ways.append(finished(build.pool(ops.MaxPool, around(span, axis, axis), (1, 1), (1, step))))
     if offset >= step:
         longer = build.pad(span, [(0, (step - 1) * (a == axis)) for a in range(x.rank)])
         ways.append(finished(build.narrow(longer, axis, 0, count, step)))

@@ -11,26 +11,27 @@ from typing import Any
 
 import numpy as np
 
-from difftest.ir import build
+from difftest.ir import build, ops
 from difftest.ir.build import binary, unary
-from difftest.ir.graph import RECURRENT, Graph, Node
+from difftest.ir.graph import Graph
+from difftest.ir.node import Node, Request
 from difftest.passes.base import Kind, rewrite
 
 
 @rewrite(Kind.LOWERS, "unrolls a recurrent layer for the NPU")
 def PASS(node: Node, graph: Graph) -> list[dict[Node, Node]]:
-    if node.op not in RECURRENT:
+    if not isinstance(node, ops.Recurrent):
         return []
     return [_unrolled(node, graph, _Cell(node, at_once)) for at_once in (True, False)]
 
 
-def _unrolled(node: Node, graph: Graph, cell: "_Cell") -> dict[Node, Node]:
+def _unrolled(node: ops.Recurrent, graph: Graph, cell: "_Cell") -> dict[Node, Node]:
     x, *states = node.inputs
     state: list[Any] = [
-        None if s.op == "const" and not s["value"].any() else build.reshape(s, (1, 1, *s.shape)) for s in states
+        None if isinstance(s, ops.Const) and not s.value.any() else build.reshape(s, (1, 1, *s.shape)) for s in states
     ]
     results = {}
-    for step in sorted(range(x.shape[1]), reverse=node["reverse"]):
+    for step in sorted(range(x.shape[1]), reverse=node.reverse):
         state = getattr(cell, node.op)(step, *state)
         results[step] = state[0]
     steps = [results[step] for step in sorted(results)]
@@ -39,32 +40,32 @@ def _unrolled(node: Node, graph: Graph, cell: "_Cell") -> dict[Node, Node]:
     layer = [
         other
         for other in graph.users[x]
-        if other.op == node.op and other["w_hh"] is node["w_hh"] and other.inputs[1:] == node.inputs[1:]
+        if isinstance(other, type(node)) and other.w_hh is node.w_hh and other.inputs[1:] == node.inputs[1:]
     ]
-    return {each: build.reshape(sequence if each["result"] == "sequence" else state[-1], each.shape) for each in layer}
+    return {each: build.reshape(sequence if each.result == "sequence" else state[-1], each.shape) for each in layer}
 
 
 class _Cell:
     """Each gate has a tensor, and so a scale, of its own; gates with the same function share theirs."""
 
-    def __init__(self, node: Node, at_once: bool) -> None:
+    def __init__(self, node: ops.Recurrent, at_once: bool) -> None:
         """The input's part is quicker for all steps `at_once`, and takes less memory step by step."""
         self.node, self.at_once = node, at_once
-        self.layer = zlib.crc32(node["w_hh"].tobytes())
-        self.size = node["w_hh"].shape[1]
+        self.layer = zlib.crc32(node.w_hh.tobytes())
+        self.size = node.w_hh.shape[1]
         x = node.inputs[0]
         self.batch = x.shape[0]
         steps_first = build.transpose(x, (1, 0, 2))
         self.x = build.reshape(steps_first, (1, *steps_first.shape) if self.batch > 1 else (1, *x.shape))
         self.projected: dict[tuple[int, ...], Node] = {}
 
-    def _rows(self, name: str, gates: tuple[int, ...]) -> np.ndarray:
-        return np.concatenate([self.node[name][gate * self.size : (gate + 1) * self.size] for gate in gates])
+    def _rows(self, array: np.ndarray, gates: tuple[int, ...]) -> np.ndarray:
+        return np.concatenate([array[gate * self.size : (gate + 1) * self.size] for gate in gates])
 
     def _of_input(self, step: int, gates: tuple[int, ...], both_biases: bool = True) -> Node:
         def project(x: Node) -> Node:
-            bias = self._rows("b_ih", gates) + both_biases * self._rows("b_hh", gates)
-            return build.linear(x, self._rows("w_ih", gates), bias)
+            bias = self._rows(self.node.b_ih, gates) + both_biases * self._rows(self.node.b_hh, gates)
+            return build.linear(x, self._rows(self.node.w_ih, gates), bias)
 
         axis = 1 if self.batch > 1 else 2
         if not self.at_once:
@@ -75,44 +76,44 @@ class _Cell:
 
     def _shared(self, role: str, node: Node) -> Node:
         """One step gives few values to calibrate on, so the steps pool theirs."""
-        return node.hinted(scale=(self.layer, role))
+        return node.asking(Request(scale=(self.layer, role)))
 
-    def _step(self, role: str, op: str, a: Node, b: Node) -> Node:
-        return self._shared(role, binary(op, a, b))
+    def _step(self, role: str, kind: type[ops.Binary], a: Node, b: Node) -> Node:
+        return self._shared(role, binary(kind, a, b))
 
     def _summed(self, step: int, gates: tuple[int, ...], hidden: Node | None) -> Node:
         own = self._of_input(step, gates)
         if hidden is None:
             return own
-        recalled = self._shared(f"recalled {gates}", build.linear(hidden, self._rows("w_hh", gates)))
-        return self._step(f"summed {gates}", "add", own, recalled)
+        recalled = self._shared(f"recalled {gates}", build.linear(hidden, self._rows(self.node.w_hh, gates)))
+        return self._step(f"summed {gates}", ops.Add, own, recalled)
 
     def _gates(self, step: int, gates: tuple[int, ...], hidden: Node | None) -> list[Node]:
-        opened = self._shared("gates", unary("sigmoid", self._summed(step, gates, hidden)))
+        opened = self._shared("gates", unary(ops.Sigmoid, self._summed(step, gates, hidden)))
         return [build.narrow(opened, 3, start, self.size) for start in range(0, opened.shape[3], self.size)]
 
     def _tanh(self, role: str, x: Node) -> Node:
-        return self._shared(role, unary("tanh", x))
+        return self._shared(role, unary(ops.Tanh, x))
 
     def rnn(self, step: int, hidden: Node | None) -> list[Node]:
         summed = self._summed(step, (0,), hidden)
-        return [self._tanh("hidden", summed) if self.node["activation"] == "tanh" else build.clamp(summed, 0)]
+        return [self._tanh("hidden", summed) if self.node.activation == "tanh" else build.clamp(summed, 0)]
 
     def gru(self, step: int, hidden: Node | None) -> list[Node]:
         reset, update = self._gates(step, (0, 1), hidden)
-        bias = self._rows("b_hh", (2,))
-        recalled = build.const(bias)
+        bias = self._rows(self.node.b_hh, (2,))
+        recalled: Node = build.const(bias)
         if hidden is not None:
-            recalled = self._shared("recalled", build.linear(hidden, self._rows("w_hh", (2,)), bias))
+            recalled = self._shared("recalled", build.linear(hidden, self._rows(self.node.w_hh, (2,)), bias))
         own = self._of_input(step, (2,), both_biases=False)
-        new = self._tanh("new", self._step("summed", "add", own, self._step("reset", "mul", reset, recalled)))
+        new = self._tanh("new", self._step("summed", ops.Add, own, self._step("reset", ops.Mul, reset, recalled)))
         if hidden is None:
-            return [self._step("hidden", "sub", new, self._step("kept", "mul", update, new))]
-        kept = self._step("kept", "mul", update, self._step("change", "sub", hidden, new))
-        return [self._step("hidden", "add", new, kept)]
+            return [self._step("hidden", ops.Sub, new, self._step("kept", ops.Mul, update, new))]
+        kept = self._step("kept", ops.Mul, update, self._step("change", ops.Sub, hidden, new))
+        return [self._step("hidden", ops.Add, new, kept)]
 
     def lstm(self, step: int, hidden: Node | None, cell: Node | None) -> list[Node]:
         admit, forget, show = self._gates(step, (0, 1, 3), hidden)
-        new = self._step("admitted", "mul", admit, self._tanh("new", self._summed(step, (2,), hidden)))
-        cell = new if cell is None else self._step("cell", "add", self._step("kept", "mul", forget, cell), new)
-        return [self._step("hidden", "mul", show, self._tanh("squashed", cell)), cell]
+        new = self._step("admitted", ops.Mul, admit, self._tanh("new", self._summed(step, (2,), hidden)))
+        cell = new if cell is None else self._step("cell", ops.Add, self._step("kept", ops.Mul, forget, cell), new)
+        return [self._step("hidden", ops.Mul, show, self._tanh("squashed", cell)), cell]

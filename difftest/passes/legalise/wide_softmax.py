@@ -8,9 +8,10 @@ takes over the scores' range or falls back to the CPU. Vela's own softmax for TF
 
 import numpy as np
 
-from difftest.ir import build
+from difftest.ir import build, ops
 from difftest.ir.build import binary, unary
-from difftest.ir.graph import Graph, Node
+from difftest.ir.graph import Graph
+from difftest.ir.node import Node, Request
 from difftest.passes._parts import as_image
 from difftest.passes.base import Kind, rewrite
 from difftest.quantise.widths import wide
@@ -20,44 +21,43 @@ _MASKED_BELOW = -1000.0
 
 @rewrite(Kind.LOWERS, "keeps the exponentials and their sum in 16 bits")
 def PASS(node: Node, graph: Graph) -> list[Node]:
-    if node.op not in ("softmax", "log_softmax"):
+    if not isinstance(node, ops.Softmax | ops.LogSoftmax):
         return []
-    x, kept = _unmasked(node.inputs[0]) if node.op == "softmax" else (node.inputs[0], None)
+    x, kept = _unmasked(node.inputs[0]) if isinstance(node, ops.Softmax) else (node.inputs[0], None)
     x = as_image(x)
 
     def masked(values: Node, fill: float) -> Node:
         if kept is None:
             return values
-        return binary("minimum", values, np.where(np.broadcast_to(kept, node.shape), np.inf, fill).reshape(x.shape))
+        return binary(ops.Minimum, values, np.where(np.broadcast_to(kept, node.shape), np.inf, fill).reshape(x.shape))
 
     last = [3]
-    shifted = wide(binary("sub", x, build.reduce("amax", masked(x, -np.inf), last)))
-    terms = masked(unary("exp", shifted if kept is None else build.clamp(shifted, high=0)), 0)
-    total = wide(build.reduce("sum", terms, last)) if x.shape[3] > 1 else terms
-    if node.op == "log_softmax":
-        return [build.reshape(binary("sub", shifted, unary("log", total)), node.shape)]
-    shares = binary("mul", terms, unary("reciprocal", total))
-    ways = [shares.hinted(bounds=(0.0, 1.0))]
+    shifted = wide(binary(ops.Sub, x, build.reduce(ops.Amax, masked(x, -np.inf), last)))
+    terms = masked(unary(ops.Exp, shifted if kept is None else build.clamp(shifted, high=0)), 0)
+    total = wide(build.reduce(ops.Sum, terms, last)) if x.shape[3] > 1 else terms
+    if isinstance(node, ops.LogSoftmax):
+        return [build.reshape(binary(ops.Sub, shifted, unary(ops.Log, total)), node.shape)]
+    shares = binary(ops.Mul, terms, unary(ops.Reciprocal, total))
+    ways = [shares.asking(Request(bounds=(0.0, 1.0)))]
     if x.shape[3] > 64:
         # A table is a poor reciprocal over a wide range, but the shares' own sum is near 1 and corrects it.
         rough = wide(shares)
-        again = binary("mul", rough, unary("reciprocal", wide(build.reduce("sum", rough, last))))
-        ways.insert(0, again.hinted(bounds=(0.0, 1.0)))
+        again = binary(ops.Mul, rough, unary(ops.Reciprocal, wide(build.reduce(ops.Sum, rough, last))))
+        ways.insert(0, again.asking(Request(bounds=(0.0, 1.0))))
     return [build.reshape(way, node.shape) for way in ways]
 
 
 def _unmasked(x: Node) -> tuple[Node, np.ndarray | None]:
     """The scores without a constant mask, and which of them it keeps."""
-    constants = [operand.op == "const" for operand in x.inputs]
     scores, kept = x, None
-    if x.op == "where" and constants in ([True, False, True], [True, True, False]):
-        scores, fill = x.inputs[1:] if constants[2] else x.inputs[:0:-1]
-        if fill["value"].max() <= _MASKED_BELOW:
-            kept = x.inputs[0]["value"] == constants[2]
-    elif x.op == "add" and constants in ([False, True], [True, False]):
-        scores, offsets = x.inputs if constants[1] else x.inputs[::-1]
-        kept = offsets["value"] > _MASKED_BELOW
-        if (rest := np.where(kept, offsets["value"], 0)).any():
-            scores = binary("add", scores, rest)
+    match x, *x.inputs:
+        case ops.Where(), ops.Const(value=mask), values, ops.Const(value=fill) if fill.max() <= _MASKED_BELOW:
+            scores, kept = values, mask
+        case ops.Where(), ops.Const(value=mask), ops.Const(value=fill), values if fill.max() <= _MASKED_BELOW:
+            scores, kept = values, ~mask
+        case (ops.Add(), values, ops.Const(value=offsets)) | (ops.Add(), ops.Const(value=offsets), values):
+            kept = offsets > _MASKED_BELOW
+            rest = np.where(kept, offsets, 0)
+            scores = binary(ops.Add, values, rest) if rest.any() else values
     usable = kept is not None and not kept.all() and kept.any(-1).all() and scores.shape == x.shape
     return (scores, kept) if usable else (x, None)

@@ -5,8 +5,9 @@ Identity: a transpose at the boundary is the same as asking the caller for the o
 Cause: the NPU works channels last, so ExecuTorch transposes every NCHW input and output on each inference.
 """
 
-from difftest.ir.graph import Graph, Node
+from difftest.ir.graph import Graph
 from difftest.ir.layout import channels_last
+from difftest.ir.node import Node
 from difftest.passes.base import Kind, rewrite
 
 

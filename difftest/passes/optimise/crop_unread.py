@@ -8,9 +8,12 @@ Cause: neither flow looks past a slice, so a network that reads one time step or
 import math
 from collections.abc import Callable
 
-from difftest.ir import build
-from difftest.ir.graph import BINARY, COMPARISONS, REDUCTIONS, UNARY, Graph, Node
-from difftest.ir.windows import is_depthwise, reach_of
+import numpy as np
+
+from difftest.ir import build, ops
+from difftest.ir.graph import Graph
+from difftest.ir.node import Node
+from difftest.passes._parts import rows_of
 from difftest.passes.base import Kind, rewrite
 
 Box = tuple[range, ...]
@@ -70,43 +73,42 @@ def _plan(node: Node, box: Box) -> Plan:
     def resized(*parts: Node) -> Node:
         return node.resized(_shape(box), *parts)
 
-    def with_channels(*names: str) -> Callable[..., Node]:
-        rows = slice(box[-1].start, box[-1].stop)
-        return lambda part: resized(part).having(**{name: node[name][rows] for name in names if node[name] is not None})
+    def with_channels(**arrays: np.ndarray | None) -> Callable[..., Node]:
+        return lambda part: resized(part).having(**rows_of(slice(box[-1].start, box[-1].stop), **arrays))
 
-    if node.op in UNARY | BINARY | COMPARISONS | {"where", "cast"}:
+    if isinstance(node, ops.Elementwise):
         return box, [_broadcast(operand, box) for operand in node.inputs], resized
-    if node.op in REDUCTIONS:
-        return box, [tuple(range(x.shape[a]) if a in node["axes"] else span for a, span in enumerate(box))], resized
-    match node.op:
-        case "affine":
-            return box, [box], with_channels("scale", "shift")
-        case "prelu":
-            return box, [box], with_channels("slope")
-        case "linear":
-            return box, [(*box[:-1], range(x.shape[-1]))], with_channels("weight", "bias")
-        case "softmax" | "log_softmax" | "layer_norm":
-            count = node.attrs.get("axes", 1)
+    if isinstance(node, ops.Reduction):
+        return box, [tuple(range(x.shape[a]) if a in node.axes else span for a, span in enumerate(box))], resized
+    match node:
+        case ops.Affine():
+            return box, [box], with_channels(scale=node.scale, shift=node.shift)
+        case ops.Prelu():
+            return box, [box], with_channels(slope=node.slope)
+        case ops.Linear():
+            return box, [(*box[:-1], range(x.shape[-1]))], with_channels(weight=node.weight, bias=node.bias)
+        case ops.Softmax() | ops.LogSoftmax() | ops.LayerNorm():
+            count = node.axes if isinstance(node, ops.LayerNorm) else 1
             box = (*box[:-count], *_whole(node)[-count:])
             return box, [box], resized
-        case "matmul":
+        case ops.Matmul():
             inner, other = range(x.shape[-1]), node.inputs[1]
             return (
                 box,
                 [(*_broadcast(x, box[:-2]), box[-2], inner), (*_broadcast(other, box[:-2]), inner, box[-1])],
                 resized,
             )
-        case "permute":
-            return box, [tuple(box[axis] for axis in build.inverse(node["order"]))], resized
-        case "slice":
-            picks = zip(node["starts"], node["steps"], box, strict=True)
+        case ops.Permute():
+            return box, [tuple(box[axis] for axis in build.inverse(node.order))], resized
+        case ops.Slice():
+            picks = zip(node.starts, node.steps, box, strict=True)
             need = tuple(range(start + span.start * step, start + span[-1] * step + 1) for start, step, span in picks)
-            return box, [need], lambda part: build.window(part, [0] * node.rank, _shape(box), node["steps"])
-        case "reshape":
+            return box, [need], lambda part: build.window(part, [0] * node.rank, _shape(box), node.steps)
+        case ops.Reshape():
             return _plan_reshape(node, box)
-        case "concat":
+        case ops.Concat():
             return _plan_concat(node, box)
-        case "conv" | "max_pool" | "avg_pool":
+        case ops.Conv() | ops.Pool():
             return _plan_window(node, box)
     return _whole(node), [_whole(operand) for operand in node.inputs], node.on
 
@@ -122,8 +124,8 @@ def _plan_reshape(node: Node, box: Box) -> Plan:
     return tuple(made), [tuple(need)], lambda part: build.reshape(part, _shape(tuple(made)))
 
 
-def _plan_concat(node: Node, box: Box) -> Plan:
-    axis, offset = node["axis"], 0
+def _plan_concat(node: ops.Concat, box: Box) -> Plan:
+    axis, offset = node.axis, 0
     needs: list[Box | None] = []
     for part in node.inputs:
         span = range(max(box[axis].start - offset, 0), min(box[axis].stop - offset, part.shape[axis]))
@@ -132,25 +134,25 @@ def _plan_concat(node: Node, box: Box) -> Plan:
     return box, needs, lambda *parts: build.concat(parts, axis)
 
 
-def _plan_window(node: Node, box: Box) -> Plan:
+def _plan_window(node: ops.Windowed, box: Box) -> Plan:
     x, spans, padding = node.inputs[0], [], []
-    for axis, reach in enumerate(reach_of(node)):
-        start = box[1 + axis].start * node["stride"][axis] - node["padding"][2 * axis]
-        stop = start + (len(box[1 + axis]) - 1) * node["stride"][axis] + reach
+    for axis, reach in enumerate(node.reach):
+        start = box[1 + axis].start * node.stride[axis] - node.padding[2 * axis]
+        stop = start + (len(box[1 + axis]) - 1) * node.stride[axis] + reach
         spans.append(range(max(start, 0), min(stop, x.shape[1 + axis])))
         padding += [max(-start, 0), max(stop - x.shape[1 + axis], 0)]
     if not all(spans):
         return _whole(node), [_whole(x)], node.on
-    if node.op != "conv":
+    if not isinstance(node, ops.Conv):
         return (
             box,
             [(box[0], *spans, box[3])],
             lambda part: node.resized(_shape(box), part).having(padding=tuple(padding)),
         )
-    one_to_one = is_depthwise(node) and node.shape[3] == x.shape[3]
-    channels = box[3] if one_to_one or node["groups"] == 1 else range(node.shape[3])
+    one_to_one = node.is_depthwise and node.shape[3] == x.shape[3]
+    channels = box[3] if one_to_one or node.groups == 1 else range(node.shape[3])
     rows = slice(channels.start, channels.stop)
-    changes = {name: node[name][rows] for name in ("weight", "bias") if node[name] is not None}
-    changes |= {"padding": padding, "groups": len(channels) if one_to_one else node["groups"]}
+    changes = rows_of(rows, weight=node.weight, bias=node.bias)
+    changes |= {"padding": padding, "groups": len(channels) if one_to_one else node.groups}
     need = (box[0], *spans, channels if one_to_one else range(x.shape[3]))
     return (*box[:3], channels), [need], lambda part: build.reconv(node, part, **changes)

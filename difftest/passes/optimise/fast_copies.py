@@ -6,30 +6,37 @@ Cause: where an operator cannot write straight into a concatenation or a pad, or
 copies through the pooling unit, which takes at least twice as long. So does an activation with nothing to fuse with.
 """
 
-from difftest.ir.graph import Graph, Node
+from difftest.ir import ops
+from difftest.ir.graph import Graph
+from difftest.ir.node import Node
 from difftest.passes._parts import copied
 from difftest.passes.base import Kind, rewrite
-from difftest.targets.legality import TABLES
 
 _SMALLEST = 256
-_MOVED = ("input", "reshape", "slice", "concat", "pad")
+_MOVED = ops.Input | ops.Reshape | ops.Slice | ops.Concat | ops.Pad
 
 
 @rewrite(Kind.SPEEDS)
 def PASS(node: Node, graph: Graph) -> list[Node]:
     if node.dtype != "float32" or node.size < _SMALLEST:
         return []
-    if node.op == "reshape":
+    if isinstance(node, ops.Reshape):
         # Vela copies a tensor that has other readers before it reshapes it.
         return [] if graph.only_user(node.inputs[0]) else [node.on(copied(node.inputs[0]))]
-    if node.op == "slice" and set(node["steps"]) == {1}:
-        is_stored = node in graph.outputs or any(user.op in ("reshape", "permute") for user in graph.users[node])
+    if isinstance(node, ops.Slice) and set(node.steps) == {1}:
+        is_stored = node in graph.outputs or any(
+            isinstance(user, ops.Reshape | ops.Permute) for user in graph.users[node]
+        )
         return [copied(node)] if is_stored else []
-    if node.op not in TABLES | {"clamp", "concat"} and (node.op != "pad" or node["mode"] != "constant"):
+    if not isinstance(node, ops.Lookup | ops.Clamp | ops.Concat) and (
+        not isinstance(node, ops.Pad) or node.mode != "constant"
+    ):
         return []
 
     def is_copied(x: Node) -> bool:
-        return x.op != "const" and (x.op in _MOVED or graph.only_user(x) is None or node.inputs.count(x) > 1)
+        return not isinstance(x, ops.Const) and (
+            isinstance(x, _MOVED) or graph.only_user(x) is None or node.inputs.count(x) > 1
+        )
 
     large = [is_copied(x) and x.size >= _SMALLEST // 4 for x in node.inputs]
     return (

@@ -6,10 +6,13 @@ rows can also each be a convolution of their own input rows, with no stride at a
 Cause: the NPU strides by 3 at most, and Vela unrolls a longer stride into one operation for each output pixel.
 """
 
+from typing import Any
+
 import numpy as np
 
-from difftest.ir import build
-from difftest.ir.graph import Graph, Node
+from difftest.ir import build, ops
+from difftest.ir.graph import Graph
+from difftest.ir.node import Node
 from difftest.passes._parts import conv_at, copied, corner_of, like, spread
 from difftest.passes.base import Kind, rewrite
 from difftest.targets.legality import LONGEST_STRIDE
@@ -19,29 +22,29 @@ _MOST_ROWS = 32
 
 @rewrite(Kind.SPEEDS)
 def PASS(node: Node, graph: Graph) -> list[Node]:
-    return without_row_stride(node) if node.op == "conv" else []
+    return without_row_stride(node) if isinstance(node, ops.Conv) else []
 
 
-def without_row_stride(node: Node) -> list[Node]:
-    if node["stride"][0] <= LONGEST_STRIDE:
+def without_row_stride(node: ops.Conv) -> list[Node]:
+    if node.stride[0] <= LONGEST_STRIDE:
         return []
-    ways = [_side_by_side(node)] if node["groups"] == 1 else []
+    ways = [_side_by_side(node)] if node.groups == 1 else []
     if node.shape[1] <= _MOST_ROWS:
         top, left = corner_of(node)
-        same = {name: node[name] for name in ("stride", "dilation", "groups")}
-        corners = [(top + row * node["stride"][0], left) for row in range(node.shape[1])]
-        rows = [conv_at(node.inputs[0], node["weight"], node["bias"], at, (1, node.shape[2]), **same) for at in corners]
+        same = dict[str, Any](stride=node.stride, dilation=node.dilation, groups=node.groups)
+        corners = [(top + row * node.stride[0], left) for row in range(node.shape[1])]
+        rows = [conv_at(node.inputs[0], node.weight, node.bias, at, (1, node.shape[2]), **same) for at in corners]
         ways.append(build.concat([like(node, row) for row in rows], 1))
     return ways
 
 
-def _side_by_side(node: Node) -> Node:
-    x, step, top = node.inputs[0], node["stride"][0], node["padding"][0]
-    weight = spread(node["weight"], (node["dilation"][0], 1))
+def _side_by_side(node: ops.Conv) -> Node:
+    x, step, top = node.inputs[0], node.stride[0], node.padding[0]
+    weight = spread(node.weight, (node.dilation[0], 1))
     lead = -top % step
     weight = np.pad(weight, [(0, 0), (lead, -(lead + weight.shape[1]) % step), (0, 0), (0, 0)])
     read, spare = (
-        (node.shape[1] - 1) * step - top + (node["weight"].shape[1] - 1) * node["dilation"][0] + 1,
+        (node.shape[1] - 1) * step - top + (node.weight.shape[1] - 1) * node.dilation[0] + 1,
         x.shape[1] % step,
     )
     x = build.pad_image(x, (0, -spare if 0 < read <= x.shape[1] - spare else -spare % step, 0, 0))
@@ -50,7 +53,5 @@ def _side_by_side(node: Node) -> Node:
     stacked = build.concat([copied(build.narrow(rows, 2, phase * x.shape[2], x.shape[2])) for phase in phases], 3)
     filters = np.concatenate([weight[:, phase::step] for phase in phases], 3)
     corner = -(top + lead) // step, corner_of(node)[1]
-    conv = conv_at(
-        stacked, filters, node["bias"], corner, node.shape[1:3], (1, node["stride"][1]), (1, node["dilation"][1])
-    )
+    conv = conv_at(stacked, filters, node.bias, corner, node.shape[1:3], (1, node.stride[1]), (1, node.dilation[1]))
     return like(node, conv)

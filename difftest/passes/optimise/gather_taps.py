@@ -8,7 +8,9 @@ a few channels once, and not for every filter.
 
 import numpy as np
 
-from difftest.ir.graph import Graph, Node
+from difftest.ir import ops
+from difftest.ir.graph import Graph
+from difftest.ir.node import Node
 from difftest.passes._parts import conv_at, corner_of, like, moving
 from difftest.passes.base import Kind, rewrite
 from difftest.targets.legality import LONGEST_STRIDE
@@ -16,19 +18,19 @@ from difftest.targets.legality import LONGEST_STRIDE
 
 @rewrite(Kind.SPEEDS)
 def PASS(node: Node, graph: Graph) -> list[Node]:
-    if node.op != "conv" or node["groups"] > 1 or node["dilation"] != (1, 1) or node.hints.get("selects"):
+    if not isinstance(node, ops.Conv) or node.groups > 1 or node.dilation != (1, 1) or node.request.selects:
         return []
-    outputs, height, width, inputs = node["weight"].shape
-    if inputs > 4 or max(node["stride"]) > LONGEST_STRIDE:  # Folding a long stride first gains more.
+    outputs, height, width, inputs = node.weight.shape
+    if inputs > 4 or max(node.stride) > LONGEST_STRIDE:  # Folding a long stride first gains more.
         return []
     # Each axis is gathered not at all, by its stride, or whole.
-    options = [{1, min(step, size), size} for step, size in zip(node["stride"], (height, width), strict=True)]
+    options = [{1, min(step, size), size} for step, size in zip(node.stride, (height, width), strict=True)]
     blocks = [(rows, columns) for rows in sorted(options[0]) for columns in sorted(options[1])]
     return [_gathered(node, block) for block in blocks if inputs < block[0] * block[1] * inputs < outputs]
 
 
-def _gathered(node: Node, block: tuple[int, int]) -> Node:
-    weight = node["weight"]
+def _gathered(node: ops.Conv, block: tuple[int, int]) -> Node:
+    weight = node.weight
     taps = [-(-size // part) for size, part in zip(weight.shape[1:3], block, strict=True)]
     whole = np.pad(
         weight,
@@ -42,9 +44,9 @@ def _gathered(node: Node, block: tuple[int, int]) -> Node:
     def by_axis(if_kept: object, otherwise: object) -> list[int]:
         return np.where(kept, if_kept, otherwise).tolist()  # type: ignore[call-overload]
 
-    x, corner, stride = node.inputs[0], corner_of(node), node["stride"]
+    x, corner, stride = node.inputs[0], corner_of(node), node.stride
     size = by_axis(x.shape[1:3], np.add(node.shape[1:3], taps) - 1)
     picks = np.eye(depth).reshape(depth, *block, -1)
     gathered = moving(conv_at(x, picks, None, by_axis(0, corner), size, by_axis(1, stride)))
     filters = filters.reshape(len(weight), *taps, depth)
-    return like(node, conv_at(gathered, filters, node["bias"], by_axis(corner, 0), node.shape[1:3], by_axis(stride, 1)))
+    return like(node, conv_at(gathered, filters, node.bias, by_axis(corner, 0), node.shape[1:3], by_axis(stride, 1)))

@@ -8,16 +8,15 @@ it is. Sequence models would pay that copy at every residual connection.
 
 from dataclasses import replace
 
-from difftest.ir import build
-from difftest.ir.graph import BINARY, REDUCTIONS, UNARY, Graph, Node
+from difftest.ir import build, ops
+from difftest.ir.graph import Graph
 from difftest.ir.layout import moved
+from difftest.ir.node import Node
 from difftest.ir.views import View
 from difftest.passes.base import Kind, rewrite
 
-_ANY_RANK = (
-    UNARY | BINARY | (REDUCTIONS - {"argmax", "argmin"}) | {"affine", "prelu", "linear", "softmax", "log_softmax"}
-)
-_ANY_RANK |= {"layer_norm", "slice", "pad", "concat"}
+_ANY_RANK = ops.Unary | ops.Binary | ops.Summation | ops.ExtremeValue | ops.OnLastAxis | ops.LayerNorm
+_JOINS_AND_CUTS = ops.Slice | ops.Pad | ops.Concat
 
 
 @rewrite(Kind.SPEEDS)
@@ -32,5 +31,9 @@ def PASS(node: Node, graph: Graph) -> list[Graph]:
             moved(each, [build.reshape(x, ones + x.shape) for x in each.inputs], layout).node, each.shape
         )
 
-    low = [each for each in graph.nodes if each.op in _ANY_RANK and 0 < each.rank < 4 and each.dtype == "float32"]
+    low = [
+        each
+        for each in graph.nodes
+        if isinstance(each, _ANY_RANK | _JOINS_AND_CUTS) and 0 < each.rank < 4 and each.dtype == "float32"
+    ]
     return [graph.substitute({each: lifted(each) for each in low})] if len(low) > 1 else []

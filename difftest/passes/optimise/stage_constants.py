@@ -8,22 +8,22 @@ slower still in short bursts. A mask or a positional table can then cost thirty 
 
 import numpy as np
 
-from difftest.ir import build
-from difftest.ir.graph import Graph, Node
+from difftest.ir import build, ops
+from difftest.ir.graph import Graph
+from difftest.ir.node import Node
 from difftest.passes._parts import least_after
 from difftest.passes.base import Kind, rewrite
-from difftest.targets.legality import ARITHMETIC
 
 _SMALLEST = 128
 
 
 @rewrite(Kind.SPEEDS)
 def PASS(node: Node, graph: Graph) -> list[Node]:
-    if node.op not in ARITHMETIC | {"maximum", "minimum"} or node.size < _SMALLEST or node.dtype != "float32":
+    if not isinstance(node, ops.Arithmetic | ops.Extremum) or node.size < _SMALLEST or node.dtype != "float32":
         return []
-    constant, x = sorted(node.inputs, key=lambda operand: operand.op != "const")
-    if constant.op != "const" or x.op == "const" or not 1 < constant.size < node.size:
+    constant, x = sorted(node.inputs, key=lambda operand: not isinstance(operand, ops.Const))
+    if not isinstance(constant, ops.Const) or isinstance(x, ops.Const) or not 1 < constant.size < node.size:
         return []
-    staged = build.reshape(build.binary("maximum", build.reshape(constant, [-1]), least_after(x)), constant.shape)
-    whole = build.const(np.broadcast_to(constant["value"], node.shape))
+    staged = build.reshape(build.binary(ops.Maximum, build.reshape(constant, [-1]), least_after(x)), constant.shape)
+    whole = build.const(np.broadcast_to(constant.value, node.shape))
     return [node.on(*(way if operand is constant else operand for operand in node.inputs)) for way in (staged, whole)]

@@ -8,8 +8,9 @@ that cost in a cascade, but not on a batch.
 
 import math
 
-from difftest.ir import build
-from difftest.ir.graph import Graph, Node
+from difftest.ir import build, ops
+from difftest.ir.graph import Graph
+from difftest.ir.node import Node
 from difftest.passes._parts import copied, grid
 from difftest.passes.base import Kind, rewrite
 from difftest.targets.legality import LANES
@@ -19,11 +20,11 @@ _LEAST_SAVING = 1024
 
 @rewrite(Kind.SHRINKS)
 def PASS(node: Node, graph: Graph) -> list[Node]:
-    if node.op not in ("conv", "max_pool", "avg_pool"):
+    if not isinstance(node, ops.Conv | ops.Pool):
         return []
     x = node.inputs[0]
     pixels, depth = math.prod(x.shape[:3]), x.shape[3]
-    if x.op in ("input", "const", "reshape") or pixels * (-depth % LANES) < _LEAST_SAVING:
+    if isinstance(x, ops.Input | ops.Const | ops.Reshape) or pixels * (-depth % LANES) < _LEAST_SAVING:
         return []
     rows = build.reshape(x, (1, *grid(pixels // x.shape[2]), x.shape[2] * depth))
     return [node.on(build.reshape(copied(rows), x.shape))]

@@ -7,11 +7,12 @@ costs a whole tensor of SRAM. So does a convolution or a pool after an operator 
 stored in blocks of 16 channels, unless something else reads a part of it.
 """
 
-from difftest.ir import build
-from difftest.ir.graph import Graph, Node, Shape
+from difftest.ir import build, ops
+from difftest.ir.graph import Graph
+from difftest.ir.node import Node, Shape
 from difftest.passes._parts import least_after, operand_shapes
 from difftest.passes.base import Kind, rewrite
-from difftest.targets.legality import ELEMENTWISE, is_primitive
+from difftest.targets.legality import is_primitive
 
 _SMALLEST = 256
 _LONGEST_CHAIN = 4
@@ -19,22 +20,24 @@ _LONGEST_CHAIN = 4
 
 @rewrite(Kind.SPEEDS, "lets an elementwise operator overwrite its operand")
 def PASS(node: Node, graph: Graph) -> list[Node]:
-    if node.op not in ("reshape", "conv", "max_pool", "avg_pool") or node.inputs[0].size < _SMALLEST:
+    if not isinstance(node, ops.Reshape | ops.Conv | ops.Pool) or node.inputs[0].size < _SMALLEST:
         return []
     x = node.inputs[0]
-    last = x.inputs[0] if x.op == "reshape" and graph.only_user(x) else x
-    shape = node.shape if node.op == "reshape" else x.shape
+    last = x.inputs[0] if isinstance(x, ops.Reshape) and graph.only_user(x) else x
+    shape = node.shape if isinstance(node, ops.Reshape) else x.shape
     if not _is_movable(last, shape, graph):
         return []
     moved = _moved(last, shape, graph)
-    if node.op == "reshape":
+    if isinstance(node, ops.Reshape):
         return [moved] if is_primitive(moved) else []
-    on_inputs = any((each.inputs[0] if each.op == "reshape" else each).op == "input" for each in last.inputs)
-    return [build.binary("maximum", node.on(moved), least_after(moved))] if on_inputs else []
+    on_inputs = any(
+        isinstance(each.inputs[0] if isinstance(each, ops.Reshape) else each, ops.Input) for each in last.inputs
+    )
+    return [build.binary(ops.Maximum, node.on(moved), least_after(moved))] if on_inputs else []
 
 
 def _is_movable(x: Node, shape: Shape, graph: Graph) -> bool:
-    is_elementwise = x.op in ELEMENTWISE and x.dtype == "float32"
+    is_elementwise = isinstance(x, ops.Elementwise) and x.dtype == "float32"
     return is_elementwise and graph.only_user(x) is not None and operand_shapes(x, shape) is not None
 
 

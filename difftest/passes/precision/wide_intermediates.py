@@ -6,20 +6,26 @@ Cause: one int8 tensor with a few large values can set the accuracy of the whole
 the speed, so this is tried only while accuracy is out of bounds.
 """
 
-from difftest.ir.graph import Graph, Node
+from difftest.ir import ops
+from difftest.ir.graph import Graph
+from difftest.ir.node import Node
 from difftest.passes.base import Kind, rewrite
 from difftest.quantise.widths import wide
-from difftest.targets.legality import ARITHMETIC, TABLES, selects
+from difftest.targets.legality import selects
 
 
 @rewrite(Kind.SHARPENS)
 def PASS(node: Node, graph: Graph) -> list[Node]:
-    if (node.op != "conv" and node.op not in ARITHMETIC) or selects(node) or node.hints.get("bits") == 16:
+    if (
+        (not isinstance(node, ops.Conv) and not isinstance(node, ops.Arithmetic))
+        or selects(node)
+        or node.request.bits == 16
+    ):
         return []
     # The outputs stay int8, so only a tensor that something computes with can gain.
     readers = list(graph.users[node])
     for reader in readers:
         if not selects(reader):
-            return [wide(node)] if reader.op in ARITHMETIC | TABLES | {"conv", "avg_pool"} else []
+            return [wide(node)] if isinstance(reader, ops.Arithmetic | ops.Lookup | ops.Conv | ops.AvgPool) else []
         readers += [user for user in graph.users[reader] if user not in readers]
     return []

@@ -17,7 +17,7 @@ from executorch.exir.backend.utils import WhyNoPartitionReporter
 from torch import fx
 
 from difftest.backends.vela import VelaResult, compile_model
-from difftest.ir.graph import Origin
+from difftest.ir.node import Origin
 from difftest.ir.origins import origin_of
 from difftest.support import stage
 from difftest.targets.target import Target
