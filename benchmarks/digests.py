@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from difftest.execute.pte_file import PteFile
+from difftest.formats.pte import PteFile
 from difftest.frontends.sources import Source
 from difftest.fuzz.examples import as_source
 from difftest.harness.legs.result import LegResult

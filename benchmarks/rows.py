@@ -11,7 +11,7 @@ from pathlib import Path
 
 from benchmarks import simulator, timing
 from benchmarks.timing import Unmeasured
-from difftest.execute.pte_file import PteFile
+from difftest.formats.pte import PteFile
 from difftest.frontends.sources import Factory, Loaded
 from difftest.harness.runner import Runner
 from difftest.harness.settings import DEFAULT_TIMEOUT, Settings

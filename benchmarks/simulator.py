@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from difftest.execute.program import load
+from difftest.execute.load import load
 
 TARGET_SECONDS = 0.2
 SAMPLES = 20

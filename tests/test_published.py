@@ -10,7 +10,7 @@ from sklearn.datasets import load_sample_images
 from torch import nn
 
 import difftest
-from difftest.execute.tflite_file import TfliteFile
+from difftest.formats.tflite import TfliteFile
 
 ON_TFLITE_KERNELS = """
 import pathlib, sys

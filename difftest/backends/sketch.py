@@ -1,4 +1,4 @@
-"""The TOSA that ExecuTorch would write for a graph, with the real weights and made-up scales.
+"""The TOSA that ExecuTorch would write for a quantised graph. The scales are made up, since they cost nothing.
 
 Vela prices a sketch in milliseconds, where ExecuTorch takes seconds to lower the same graph. A sketch only ranks
 alternatives: it is never executed, and no leg's figure comes from it. An operator for the CPU is a gap in it.
@@ -13,12 +13,10 @@ import numpy as np
 import tosa_serializer as ts
 
 from difftest.ir import ops
-from difftest.ir.graph import Graph
 from difftest.ir.node import Node
 from difftest.ir.windows import extent
+from difftest.quantise.calibrate import Quantised
 from difftest.quantise.groups import groups_of
-from difftest.quantise.weights import plain_scale, rounded
-from difftest.quantise.widths import bits_of
 from difftest.targets.legality import is_primitive, selects
 
 _TYPES = {8: ts.DType.INT8, 16: ts.DType.INT16, 32: ts.DType.INT32, 48: ts.DType.INT48}
@@ -26,15 +24,15 @@ _PROPAGATE = ts.NanPropagationMode.PROPAGATE
 _ZERO_POINT = {8: -5, 16: 0, 32: 0, 48: 0}
 
 
-def sketch(graph: Graph) -> bytes | None:
-    """For a graph whose widths are matched. None if nothing in it is for the NPU."""
-    return _Sketch(graph).write()
+def sketch(model: Quantised) -> bytes | None:
+    """None if nothing in the graph is for the NPU."""
+    return _Sketch(model).write()
 
 
 class _Sketch:
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
-        self.bits = bits_of(graph)
+    def __init__(self, model: Quantised) -> None:
+        self.graph, self.stored = model.graph, model.filters
+        self.bits = {node: model.encodings[node].bits if node in model.encodings else 8 for node in self.graph.nodes}
         self.tosa = ts.TosaSerializer("", targetMajor=1, targetMinor=0, targetPatch=0, targetDraft=False)
         self.block = self.tosa.currRegion.currBasicBlock
         self.names: dict[Node, str] = {}
@@ -187,7 +185,7 @@ class _Sketch:
     def _conv(self, node: ops.Conv, x: str) -> str:
         source, size = self.bits[node.inputs[0]], list(node.inputs[0].shape)
         total = 32 if source == 8 else 48
-        weight = rounded(node.weight, plain_scale(node.weight))
+        weight = self.stored[node].weight
         x, padding = self._fitted(node, x, node.padding[::2], size)
         op, method = "CONV2D", "Conv2d"
         if node.is_depthwise:

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Literal
 
 from ethosu.vela import vela
-from ethosu.vela.tflite.Model import Model
 from tosa.TosaGraph import TosaGraph
 
+from difftest.formats.tflite import TfliteFile
 from difftest.support.quiet import output_to
 from difftest.targets.target import Target
 
@@ -155,6 +155,5 @@ def _output_names(model: bytes, kind: Kind) -> list[str]:
         block = TosaGraph.GetRootAs(model).Regions(0).Blocks(0)
         operators = map(block.Operators, range(block.OperatorsLength()))
         return [op.Outputs(0).decode() if op.OutputsLength() else "" for op in operators]
-    graph = Model.GetRootAs(model).Subgraphs(0)
-    operators = map(graph.Operators, range(graph.OperatorsLength()))
-    return [(graph.Tensors(op.Outputs(0)).Name() or b"").decode() if op.OutputsLength() else "" for op in operators]
+    file = TfliteFile(model)
+    return list(map(file.result_name, file.operators))

@@ -17,7 +17,7 @@ def simulate(
     """Run a compiled program on the Ethos-U55 simulator."""
     from difftest.errors import InputError
     from difftest.execute import simulate as simulator
-    from difftest.execute.errors import SimulationError
+    from difftest.formats.errors import SimulationError
 
     if more and len(inputs or ()) != 1:
         raise InputError("give the inputs as --input A B, or as --input A --input B, so that their order is plain")

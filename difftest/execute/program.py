@@ -2,19 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from difftest.errors import InputError
-
-
-class TensorSpec(NamedTuple):
-    shape: tuple[int, ...]
-    dtype: np.dtype
-
-    def __str__(self) -> str:
-        return f"{self.dtype} {list(self.shape)}"
+from difftest.formats.image import TensorSpec
 
 
 class Program(ABC):
@@ -37,20 +29,3 @@ class Program(ABC):
 
     @abstractmethod
     def _execute(self, inputs: list[np.ndarray]) -> list[np.ndarray]: ...
-
-
-def load(data: bytes) -> Program:
-    """Load a .pte or a Vela-compiled .tflite, with its NPU parts on the U55 simulator.
-
-    Command streams are decoded on the first run, so that is where a fault in one is raised.
-    """
-    identifier = data[4:8]
-    if identifier == b"ET12":
-        from difftest.execute.pte import load_pte
-
-        return load_pte(data)
-    if identifier == b"TFL3":
-        from difftest.execute.tflite import load_compiled
-
-        return load_compiled(data)
-    raise InputError("the program is neither an ExecuTorch .pte nor a .tflite")

@@ -5,14 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from difftest.execute.errors import SimulationError, Unsupported, reading
-from difftest.execute.program import Program, TensorSpec
-from difftest.execute.pte_file import PteFile, items
-from difftest.execute.pte_schema import schema
+from difftest.execute.program import Program
 from difftest.execute.u55.machine import Machine
+from difftest.formats.errors import SimulationError, reading
+from difftest.formats.image import TensorSpec
+from difftest.formats.pte import PteFile
 
-_Value = schema.KernelTypes.KernelTypes
-_Instruction = schema.InstructionArguments.InstructionArguments
 _VIEW = "executorch_prim::et_view.default"
 
 Step = Callable[[list[Any]], int | None]  # acts on the values, and may give the instruction to jump to
@@ -38,8 +36,7 @@ class Indices(list[int]):
 def describe(data: bytes) -> PteFacts:
     file = PteFile(data)
     with reading(".pte"):
-        calls = [step.instrArgs for step in file.instructions if step.instrArgsType == _Instruction.KernelCall]
-        names = [file.operators[call.opIndex] for call in calls]
+        names = [file.operators[step.index] for step in file.instructions if step.kind == "KernelCall"]
     scratch = [image.region_sizes[1] for image in file.images()]
     return PteFacts(sum(file.arena_sizes), scratch, [name for name in names if name != _VIEW])
 
@@ -78,57 +75,42 @@ class PteProgram(Program):
         with reading(".pte"):
             self._arenas: list[np.ndarray] = [np.zeros(size, np.uint8) for size in file.arena_sizes]
             self._state: list[tuple[np.ndarray, np.ndarray]] = []
-            self._values = [self._value(file, value.valType, value.val) for value in items(file.plan.values)]
+            self._values = [self._value(file, value.held) for value in file.plan.values]
             # Export bakes scalar arguments into the program, so only tensors are inputs.
-            self._inputs = [i for i in items(file.plan.inputs) if isinstance(self._values[i], np.ndarray)]
-            self._outputs = [i for i in items(file.plan.outputs) if self._values[i] is not None]
-            self._steps = [
-                self._step(file, delegates, step.instrArgsType, step.instrArgs) for step in file.instructions
-            ]
+            self._inputs = [i for i in file.plan.inputs if isinstance(self._values[i], np.ndarray)]
+            self._outputs = [i for i in file.plan.outputs if self._values[i] is not None]
+            self._steps = [self._step(file, delegates, step) for step in file.instructions]
         self.inputs, self.outputs = self._specs(self._inputs), self._specs(self._outputs)
 
     def _specs(self, indices: list[int]) -> list[TensorSpec]:
         return [TensorSpec(array.shape, array.dtype) for array in (np.asarray(self._values[i]) for i in indices)]
 
-    def _value(self, file: PteFile, kind: int, value: Any) -> Any:
-        match kind:
-            case _Value.Tensor:
+    def _value(self, file: PteFile, value: Any) -> Any:
+        match value.kind:
+            case "Tensor":
                 tensor = file.tensor(value, self._arenas)
-                if value.allocationInfo is not None and value.dataBufferIdx:
+                if value.allocation is not None and value.data_index:
                     initial = file.stored_bytes(value, tensor.nbytes)
                     self._state.append((_in_memory_order(tensor).view(np.uint8), initial))
                 return tensor
-            case _Value.Int:
-                return value.intVal
-            case _Value.Bool:
-                return value.boolVal
-            case _Value.Double:
-                return value.doubleVal
-            case _Value.String:
-                return value.stringVal.decode()
-            case _Value.DoubleList | _Value.BoolList:
-                return items(value.items)
-            case _Value.IntList | _Value.TensorList | _Value.OptionalTensorList:
-                return Indices(items(value.items))
-        return None
+            case "IntList" | "TensorList" | "OptionalTensorList":
+                return Indices(value.value)
+        return getattr(value, "value", None)
 
-    def _step(self, file: PteFile, delegates: Sequence[Delegate], kind: int, call: Any) -> Step:
-        match kind:
-            case _Instruction.DelegateCall:
-                return _delegate_step(delegates[call.delegateIndex], items(call.args), self._values)
-            case _Instruction.KernelCall:
-                name, arguments = file.operators[call.opIndex], items(call.args)
-                if name == _VIEW:
-                    source, target = arguments[0], arguments[2]
-                    return lambda values: np.copyto(values[target], values[source].reshape(values[target].shape))
-                return _kernel_step(name, arguments)
-            case _Instruction.MoveCall:
-                return lambda values: values.__setitem__(call.moveTo, values[call.moveFrom])
-            case _Instruction.JumpFalseCall:
-                return lambda values: None if np.all(values[call.condValueIndex]) else call.destinationInstruction
-            case _Instruction.FreeCall:
-                return lambda values: None
-        raise Unsupported(f"ExecuTorch instruction {kind} is not modelled")
+    def _step(self, file: PteFile, delegates: Sequence[Delegate], call: Any) -> Step:
+        match call.kind:
+            case "DelegateCall":
+                return _delegate_step(delegates[call.index], call.args, self._values)
+            case "KernelCall" if file.operators[call.index] == _VIEW:
+                source, target = call.args[0], call.args[2]
+                return lambda values: np.copyto(values[target], values[source].reshape(values[target].shape))
+            case "KernelCall":
+                return _kernel_step(file.operators[call.index], call.args)
+            case "MoveCall":
+                return lambda values: values.__setitem__(call.target, values[call.source])
+            case "JumpFalseCall":
+                return lambda values: None if np.all(values[call.condition]) else call.target
+        return lambda values: None  # Nothing needs to be freed here.
 
     def _execute(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
         for arena in self._arenas:

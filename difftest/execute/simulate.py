@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from difftest.errors import InputError
-from difftest.execute.errors import SimulationError, Unsupported
-from difftest.execute.program import load
+from difftest.execute.load import load
+from difftest.formats.errors import SimulationError, Unsupported
 from difftest.support.arrays import DAMAGED_ARRAY
 
 

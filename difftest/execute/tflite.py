@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from difftest.execute.errors import SimulationError, Unsupported, reading
 from difftest.execute.program import Program
 from difftest.execute.tflite_arena import Arena
-from difftest.execute.tflite_file import Operator, TfliteFile
-from difftest.execute.u55.containers import FAST_SCRATCH, SCRATCH
-from difftest.execute.u55.machine import Image, Machine
+from difftest.execute.u55.machine import Machine
+from difftest.formats.delegate import FAST_SCRATCH, SCRATCH
+from difftest.formats.errors import SimulationError, Unsupported, reading
+from difftest.formats.image import Image
+from difftest.formats.tflite import Operator, TfliteFile
 
 Runner = Callable[[Sequence[np.ndarray]], list[np.ndarray]]
 
@@ -30,7 +31,7 @@ class _Stage(NamedTuple):
 def _npu_stage(file: TfliteFile, operator: Operator, arena: Arena) -> _Stage:
     payload, constants, _, fast_scratch, *_ = operator.inputs
     sizes = {FAST_SCRATCH: file.size(fast_scratch)}
-    machine = Machine(Image(file.data(payload), file.data(constants), sizes, shared={SCRATCH: arena.region}))
+    machine = Machine(Image(file.data(payload), file.data(constants), sizes), {SCRATCH: arena.region})
     return _Stage([], [], machine.run, machine.prepare)
 
 

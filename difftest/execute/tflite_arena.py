@@ -9,10 +9,10 @@ from functools import cache
 
 import numpy as np
 
-from difftest.execute.errors import UnwrittenRead
-from difftest.execute.tflite_file import TfliteFile
-from difftest.execute.u55.containers import SCRATCH
 from difftest.execute.u55.memory import COMPUTED, Region
+from difftest.formats.delegate import SCRATCH
+from difftest.formats.errors import UnwrittenRead
+from difftest.formats.tflite import TfliteFile
 
 
 class Arena:

@@ -8,7 +8,7 @@ import numpy as np
 from tensorflow.lite.python import schema_py_generated as schema
 from tensorflow.lite.python.interpreter import Interpreter, OpResolverType
 
-from difftest.execute.errors import SimulationError, reading
+from difftest.formats.errors import SimulationError, reading
 
 _LONG_SOFTMAX = 512
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from difftest.execute.errors import SimulationError, Unsupported
+from difftest.formats.errors import SimulationError, Unsupported
 
 _REGISTERED_BY = {
     "quantized_decomposed": "torch.ao.quantization.fx._decomposed",

@@ -9,10 +9,10 @@ from tosa.DType import DType
 from tosa.TosaGraph import TosaGraph
 
 from difftest.errors import InputError
-from difftest.execute.errors import SimulationError, Unsupported, reading
 from difftest.execute.program import Program
 from difftest.execute.pte import Delegate, PteProgram
-from difftest.execute.pte_file import PteFile, items
+from difftest.formats.errors import SimulationError, Unsupported, reading
+from difftest.formats.pte import PteFile
 
 _ITEM_SIZES = {DType.BOOL: 1, DType.INT8: 1, DType.INT16: 2, DType.INT32: 4, DType.FP16: 2, DType.FP32: 4}
 
@@ -45,7 +45,7 @@ def _delegate(graph: bytes) -> Delegate:
 def load_with_tosa(pte: bytes, tosa: Sequence[bytes]) -> Program:
     """Load a .pte for any Ethos-U, with `tosa[i]` in place of its delegate i."""
     file = PteFile(pte)
-    count = len(items(file.plan.delegates))
+    count = len(file.plan.delegates)
     if count != len(tosa):
         raise InputError(f"the .pte has {count} delegate(s), but {len(tosa)} TOSA graph(s) were given")
     return PteProgram(file, [_delegate(graph) for graph in tosa])

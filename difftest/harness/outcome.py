@@ -14,6 +14,7 @@ from difftest.harness.settings import Settings
 from difftest.models import Pair
 from difftest.records.schema import SCHEMA, Record
 from difftest.search.goals import Bounds
+from difftest.search.objective import Objective
 
 
 @dataclass(frozen=True)
@@ -65,8 +66,8 @@ def assemble(source: Source, facts: Facts | None, settings: Settings, legs: dict
         "samples": facts.samples if facts else None,
         "float_top1": facts.top1 if facts else None,
         "operators": facts.operators if facts else [],
-        "warnings": [*(facts.warnings if facts else []), *finding.warnings, *patches.why_off()],
-        "notes": [*judgement.notes, *notes],
+        "warnings": [*(facts.warnings if facts else []), *finding.warnings, *_patch_warnings(results["tuned"])],
+        "notes": [*judgement.notes, *notes, *tuned.leg.get("search_limits", [])],
         "command": _command(source, settings),
         "seconds": {name: round(timed.seconds, 2) for name, timed in legs.items()},
         "cached": [name for name, timed in legs.items() if timed.cached],
@@ -91,10 +92,20 @@ def _where(elsewhere: Collection[str], legs: Collection[str]) -> str:
     return f"The other toolchain compiled {' and '.join(elsewhere)}.{kept}"
 
 
+def _patch_warnings(tuned: LegResult) -> list[str]:
+    changed = tuned.leg.get("patches_off", [])
+    warning = f"These have changed since their patches were written, so those are off: {', '.join(changed)}."
+    return [*patches.why_off(), *[warning] * bool(changed)]
+
+
 def _stock_is_better(stock: LegResult, tuned: LegResult, settings: Settings, bounds: Bounds) -> bool:
     """A failure of tuned stays a failure, and stock's program knows nothing of the options that change its form."""
     failed = tuned.leg["error"] or tuned.leg["wrong"]
-    return not failed and not settings.options.unplanned_io and rank(stock, bounds) < rank(tuned, bounds)
+    return (
+        not failed
+        and not settings.options.unplanned_io
+        and rank(stock, Objective(bounds)) < rank(tuned, Objective(bounds))
+    )
 
 
 def _command(source: Source, settings: Settings) -> str | None:

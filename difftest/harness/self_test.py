@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from difftest.execute.program import load
+from difftest.execute.load import load
 from difftest.execute.pte import describe
 from difftest.execute.tosa import load_with_tosa
 from difftest.harness.legs.device import to_device

@@ -5,10 +5,12 @@ from difftest.ir.graph import Graph
 from difftest.ir.node import Malformed, Node
 
 
-def verify(graph: Graph) -> Graph:
-    """Gives the graph back, or raises Malformed."""
+def verify(graph: Graph, before: Graph | None = None) -> Graph:
+    """Gives the graph back, or raises Malformed. Nodes that were in the graph `before` a rewrite are taken as sound."""
+    known = {node.identity for node in before.nodes} if before else set()
     for node in graph.nodes:
-        _verify(node)
+        if node.identity not in known:
+            _verify(node)
         if isinstance(node, ops.Input) and node not in graph.inputs:
             raise Malformed(f"{node} is read, but is not one of the graph's inputs")
     ports = zip((*graph.inputs, *graph.outputs), (*graph.input_permutations, *graph.output_permutations), strict=True)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from difftest.errors import InputError
+from difftest.records.migrations import upgraded
 from difftest.records.schema import SCHEMA
 
 
@@ -42,8 +43,10 @@ def read_json(path: Path, *required: str) -> dict[str, Any]:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     except ValueError as error:
         raise InputError(f"{path} is not JSON ({error})") from error
-    if not isinstance(value, dict) or value.get("schema") != SCHEMA:
-        raise InputError(f"{path} is not a difftest file of schema {SCHEMA}")
+    try:
+        value = upgraded(value, "file")
+    except ValueError as error:
+        raise InputError(f"{path}: {error}") from error
     if missing := [key for key in required if key not in value]:
         raise InputError(f"{path} has no {missing[0]!r}")
     return value

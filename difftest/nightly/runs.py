@@ -6,18 +6,18 @@ from collections import Counter
 from dataclasses import asdict, dataclass, field, fields
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from difftest.errors import InputError
 from difftest.nightly import files
 from difftest.nightly.figures import Figures
 from difftest.records.files import RECORDS, read_records
+from difftest.records.migrations import filled
 from difftest.records.schema import Record
 
 MANIFEST, FUZZ = "run.json", "fuzz"
 FINDING_FILES = "findings/*/finding.json"
 _FINDING_KEYS = ("bucket", "leg", "symptom", "message", "command")
-_LEG_NUMBERS = ("partitions", "cycles", "sram_bytes", "flash_bytes", "sqnr_db", "agreement")
 
 
 @dataclass
@@ -105,28 +105,10 @@ def load(path: Path) -> Run:
 
 
 def filled_records(path: Path) -> list[Record]:
-    """With every key that a report reads, since a baseline line or an older record may lack some."""
-    records = []
-    for record in read_records(path):
-        try:
-            records.append(_filled(cast("dict[str, Any]", record)))
-        except (TypeError, KeyError) as error:
-            raise InputError(f"{path}: the record of {record['case']} is damaged ({error})") from error
+    records = list(map(filled, read_records(path)))
     if len(targets := sorted({record["target"] for record in records})) > 1:
         raise InputError(f"{path} mixes the targets {' and '.join(targets)}")
     return records
-
-
-def _filled(record: dict[str, Any]) -> Record:
-    legs = {}
-    for name, leg in record["legs"].items():
-        if invalid := [key for key in _LEG_NUMBERS if not isinstance(leg.get(key), int | float | None)]:
-            raise TypeError(f"{invalid[0]} is not a number")
-        legs[name] = {**dict.fromkeys(("error", "stage", *_LEG_NUMBERS)), "wrong": False, **leg}
-        legs[name]["passes"] = list(leg.get("passes") or [])
-        legs[name]["cpu_ops"] = [{"module": "", "reason": "", **op, "op": op["op"]} for op in leg.get("cpu_ops") or []]
-    blank: dict[str, Any] = {"versions": {}, "axes": {}, "operators": [], "notes": []}
-    return cast("Record", {**dict.fromkeys(("family", "reason", "command")), **blank, **record, "legs": legs})
 
 
 def _findings(folder: Path) -> list[dict[str, Any]]:

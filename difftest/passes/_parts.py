@@ -170,8 +170,8 @@ def runs_of(x: Node, axis: int, positions: np.ndarray) -> list[Node]:
 def picked(x: Node, axis: int, positions: np.ndarray) -> list[Node]:
     """Ways to take `positions` along an axis; none if there are too many."""
     runs = runs_of(x, axis, positions)
-    ways = [build.concat(runs, axis)] if len(runs) <= _MOST_RUNS else []
+    candidates = [build.concat(runs, axis)] if len(runs) <= _MOST_RUNS else []
     if len(runs) > 1 and len(positions) * x.shape[axis] <= _LARGEST_MATRIX:
         matrix = positions[:, None] == np.arange(x.shape[axis])
-        ways.append(along(x, axis, lambda last: moving(build.linear(last, matrix))))
-    return ways
+        candidates.append(along(x, axis, lambda last: moving(build.linear(last, matrix))))
+    return candidates

@@ -7,10 +7,11 @@ from enum import Enum, auto
 
 from difftest.ir.graph import Graph
 from difftest.ir.node import Node
+from difftest.ir.verify import verify
 
-# One way to rewrite a site: a stand-in for the matched node, for several nodes, or for the whole graph.
-Alternative = Node | Mapping[Node, Node] | Graph
-Rule = Callable[[Node, Graph], Sequence[Alternative]]
+# One rewrite of a site: a replacement for the matched node, for several nodes, or for the whole graph.
+Candidate = Node | Mapping[Node, Node] | Graph
+Rule = Callable[[Node, Graph], Sequence[Candidate]]
 
 
 class Decline(Exception):
@@ -18,35 +19,35 @@ class Decline(Exception):
 
 
 class Kind(Enum):
-    LOWERS = (
-        auto()
-    )  # A must where the node cannot run on the NPU, and measured elsewhere. The first way is the default.
-    MENDS = auto()  # A must wherever it matches.
+    LEGALISES = auto()  # Required where the NPU cannot run the node, and measured elsewhere.
+    AVOIDS = auto()  # Required wherever it matches, since it steers round a compiler's fault.
     FOLDS = auto()  # Only takes work away, so the whole model is measured once and the sites are not.
-    SPEEDS = auto()  # Kept where Vela counts fewer cycles.
+    SPEEDS = auto()  # Kept where it is measured to gain.
     SHRINKS = auto()  # Tried only in the careful search, for a model that is out of bounds.
     SHARPENS = auto()  # Tried only while accuracy is out of bounds.
 
 
 @dataclass(frozen=True)
 class Pass:
-    """`rule` gives the alternatives for a node, or none if it does not match. `gain` is for a must, in words."""
+    """`rule` gives the candidates for a node, the default first, or none if it does not match."""
 
     name: str
     doc: str
     kind: Kind
     rule: Rule
-    gain: str = ""
+    gain: str = ""  # in words, for the report
+    always: bool = False  # a fold that even the careful search takes without measuring
 
 
-def rewrite(kind: Kind, gain: str = "") -> Callable[[Rule], Pass]:
+def rewrite(kind: Kind, gain: str = "", always: bool = False) -> Callable[[Rule], Pass]:
     def declare(rule: Rule) -> Pass:
-        return Pass(rule.__module__.rpartition(".")[2], sys.modules[rule.__module__].__doc__ or "", kind, rule, gain)
+        module = sys.modules[rule.__module__]
+        return Pass(module.__name__.rpartition(".")[2], module.__doc__ or "", kind, rule, gain, always)
 
     return declare
 
 
-def applied(graph: Graph, node: Node, alternative: Alternative) -> Graph:
-    if isinstance(alternative, Graph):
-        return alternative
-    return graph.substitute({node: alternative} if isinstance(alternative, Node) else alternative)
+def applied(graph: Graph, node: Node, candidate: Candidate) -> Graph:
+    if isinstance(candidate, Graph):
+        return verify(candidate)
+    return verify(graph.substitute({node: candidate} if isinstance(candidate, Node) else candidate), graph)

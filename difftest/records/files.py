@@ -2,10 +2,12 @@
 
 import json
 from pathlib import Path
-from typing import Any, cast, get_args
+from typing import cast
 
 from difftest.errors import InputError
-from difftest.records.schema import SCHEMA, Record, Verdict
+from difftest.records.migrations import upgraded
+from difftest.records.schema import Record
+from difftest.records.validation import problem
 
 RECORDS, REPORT = "records.jsonl", "report.json"
 
@@ -32,8 +34,12 @@ def read_records(path: Path) -> list[Record]:
             if path.suffix != ".json" and text[position] == "{" and "\n" not in text[position:]:
                 break
             raise InputError(f"{path}, line {_line(text, position)}: not a JSON record ({error.msg})") from error
-        if problem := _problem(value):
-            raise InputError(f"{path}, line {_line(text, position)}: {problem}")
+        try:
+            fault = problem(value := upgraded(value, "record"))
+        except ValueError as error:
+            fault = str(error)
+        if fault:
+            raise InputError(f"{path}, line {_line(text, position)}: {fault}")
         records.append(cast("Record", value))
         position = end
     return records
@@ -41,16 +47,3 @@ def read_records(path: Path) -> list[Record]:
 
 def _line(text: str, position: int) -> int:
     return text.count("\n", 0, position) + 1
-
-
-def _problem(value: Any) -> str | None:
-    if not isinstance(value, dict) or "schema" not in value:
-        return "not a difftest record"
-    if value["schema"] != SCHEMA:
-        return f"the record has schema {value['schema']!r}, and this version reads schema {SCHEMA}"
-    for name, kind in {"case": str, "verdict": str, "target": str, "legs": dict}.items():
-        if not isinstance(value.get(name), kind):
-            return f"the record has no valid {name!r}"
-    if value["verdict"] not in get_args(Verdict):
-        return f"unknown verdict {value['verdict']!r}"
-    return None if all(isinstance(leg, dict) for leg in value["legs"].values()) else "the record has no valid 'legs'"

@@ -1,6 +1,8 @@
 """The keys of a record: one line of `records.jsonl`, or a `report.json`."""
 
-from typing import Literal, NotRequired, TypedDict
+from typing import Literal, NotRequired
+
+from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 SCHEMA = 1
 AXES = ("coverage", "cycles", "memory", "numerics")
@@ -95,6 +97,7 @@ class Leg(TypedDict, total=False):
     partitions: int | None
     cpu_ops: list[CpuOp]
     cycles: int | None
+    sketch_cycles: int  # what the search took them to be
     macs: int | None
     sram_bytes: int | None
     flash_bytes: int | None
@@ -104,6 +107,8 @@ class Leg(TypedDict, total=False):
     file_bytes: int | None
     peak_tensors: list[PeakTensor]
     missing_kernels: list[str]
+    patches_off: list[str]  # the parts of ExecuTorch that have changed, and so were not patched
+    search_limits: list[str]  # what the search ran out of
     sqnr_db: float | None
     rounding_db: float | None  # SQNR without the outputs that lie beyond the quantised range
     clipped_share: float | None

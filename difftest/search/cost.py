@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from difftest.backends.sketch import sketch
 from difftest.backends.vela_process import VELA
@@ -11,7 +10,10 @@ from difftest.ir.graph import Graph, ancestors
 from difftest.ir.node import Node
 from difftest.ir.text import structure_key
 from difftest.passes.base import Pass
-from difftest.quantise.widths import bits_of, match_widths
+from difftest.quantise.calibrate import Quantised
+from difftest.quantise.nominal import nominal
+from difftest.quantise.widths import bits_of
+from difftest.search.objective import Cost
 from difftest.search.settle import settle
 from difftest.targets.legality import is_primitive
 from difftest.targets.target import Target
@@ -24,16 +26,6 @@ _FURTHEST = 3
 _MOST_NEIGHBOURS = 24
 
 
-class Cost(NamedTuple):
-    cpu_ops: int
-    cycles: int = 0
-    sram_bytes: int = 0
-    ram_bytes: int = 0
-    file_bytes: int = 0
-    # Cycles that it is worth paying to be rid of the average pools, whose results keep their input's coarser scale.
-    handicap: int = 0
-
-
 class Pricer:
     """Graphs of the same structure cost one call of Vela between them."""
 
@@ -44,12 +36,13 @@ class Pricer:
     def __call__(self, graph: Graph) -> Cost:
         key = structure_key(graph)
         if key not in self._known:
-            self._known[key] = self._price(match_widths(settle(graph, self._passes)))
+            self._known[key] = self.of_quantised(nominal(settle(graph, self._passes)))
         return self._known[key]
 
-    def _price(self, graph: Graph) -> Cost:
+    def of_quantised(self, model: Quantised) -> Cost:
+        graph = model.graph
         cpu_ops = sum(not is_primitive(node) and not isinstance(node, ops.Reshape) for node in graph.nodes)
-        if (tosa := sketch(graph)) is None:
+        if (tosa := sketch(model)) is None:
             return Cost(cpu_ops)
         figures = VELA.figures(tosa, self._target)
         handicap = sum(node.inputs[0].size for node in graph.nodes if isinstance(node, ops.AvgPool))
@@ -67,13 +60,13 @@ def planned_bytes(graph: Graph) -> int:
     return sum(-(-node.size * bits[node] // 128) * 16 for node in (*graph.inputs, *graph.outputs))
 
 
-def neighbourhoods(graph: Graph, ways: Sequence[Mapping[Node, Node]]) -> list[Graph]:
+def neighbourhoods(graph: Graph, candidates: Sequence[Mapping[Node, Node]]) -> list[Graph]:
     """The part of the graph around a site as it is, then with each way of rewriting it."""
-    replaced = {node for way in ways for node in way}
-    fresh = ancestors([new for way in ways for new in way.values()], stop=graph.users.__contains__)
+    replaced = {node for candidate in candidates for node in candidate}
+    fresh = ancestors([new for candidate in candidates for new in candidate.values()], stop=graph.users.__contains__)
     read = {x for node in fresh for x in node.inputs if x in graph.users}
     read |= {x for node in read & replaced for x in node.inputs} | {
-        new for way in ways for new in way.values() if new in graph.users
+        new for candidate in candidates for new in candidate.values() if new in graph.users
     }
     # What the old nodes read and the new ones do not may fall away, so it belongs to the site.
     site = set(ancestors(replaced, stop=lambda node: node in read and node not in replaced))
@@ -100,15 +93,15 @@ def neighbourhoods(graph: Graph, ways: Sequence[Mapping[Node, Node]]) -> list[Gr
         and (node in graph.outputs or any(user not in inside for user in graph.users[node]))
     ]
 
-    def rebuilt(way: Mapping[Node, Node]) -> Graph:
+    def rebuilt(candidate: Mapping[Node, Node]) -> Graph:
         built = dict(cut)
         for node in ordered:
-            for each in ancestors([node, way.get(node, node)], stop=built.__contains__):
+            for each in ancestors([node, candidate.get(node, node)], stop=built.__contains__):
                 built[each] = replace(each, inputs=tuple(built[x] for x in each.inputs))
-            built[node] = built[way.get(node, node)]
+            built[node] = built[candidate.get(node, node)]
         return Graph.of(list(cut.values()), [built[node] for node in outputs])
 
-    return [rebuilt(way) for way in ({}, *ways)]
+    return [rebuilt(candidate) for candidate in ({}, *candidates)]
 
 
 def _beyond(site: set[Node], step: Callable[[Node], Iterable[Node]]) -> set[Node]:

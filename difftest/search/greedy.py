@@ -5,15 +5,15 @@ prices the whole model for every choice, with its memory and accuracy; it is for
 of bounds.
 """
 
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Sequence
 
 from difftest.ir.graph import Graph
 from difftest.ir.node import Node
-from difftest.passes.base import Alternative, Decline, Kind, Pass, applied
-from difftest.search.cost import Cost, Pricer, neighbourhoods
-from difftest.search.goals import Bounds
+from difftest.passes.base import Candidate, Decline, Kind, Pass, applied
+from difftest.search.cost import Pricer, neighbourhoods
 from difftest.search.journal import Journal
-from difftest.search.settle import is_must, settle
+from difftest.search.objective import Cost, Objective
+from difftest.search.settle import is_required, settle
 
 # A graph's SQNR for each output, or None once there is no time left to find out.
 Judge = Callable[[Graph], Sequence[float] | None]
@@ -23,8 +23,8 @@ _LEAST_GAIN = 0.01
 
 
 class Search:
-    def __init__(self, passes: Sequence[Pass], price: Pricer, bounds: Bounds, judge: Judge | None = None) -> None:
-        self.passes, self.price, self.bounds, self.judge = passes, price, bounds, judge
+    def __init__(self, passes: Sequence[Pass], price: Pricer, objective: Objective, judge: Judge | None = None) -> None:
+        self.passes, self.price, self._rank, self.judge = passes, price, objective.rank, judge
         self.journal = Journal()
         self._tried: set[tuple[str, object]] = set()
 
@@ -37,7 +37,9 @@ class Search:
                     graph = self._confirmed(each, graph)
             if graph is before:
                 break
-        # The musts that are left are applied in their default way.
+        else:
+            self.journal.ran_out(f"The search was still finding gains when its {_ROUNDS} rounds ended.")
+        # The required rewrites that are left take their first candidates.
         used: dict[str, list[Node]] = {}
         graph = settle(graph, self.passes, used)
         for each in self.passes:
@@ -47,66 +49,63 @@ class Search:
 
     def _confirmed(self, each: Pass, graph: Graph) -> Graph:
         tried = set(self._tried)
-        changed, sites, musts = self._sweep(each, graph, whole=self.judge is not None)
+        changed, sites, any_required = self._sweep(each, graph, whole=self.judge is not None)
         if not sites:
             return graph
         before, after = self.price(graph), self.price(changed)
         if each.kind is not Kind.FOLDS and self.judge is None and self._rank(after) > self._rank(before):
             self._tried = tried
-            changed, sites, musts = self._sweep(each, graph, whole=True)
+            changed, sites, any_required = self._sweep(each, graph, whole=True)
             after = self.price(changed)
         if sites:
-            worded = musts or each.kind is Kind.FOLDS
+            worded = any_required or each.kind is Kind.FOLDS
             self.journal.keep(each, sites, before.cycles - after.cycles, each.gain if worded else "")
         return changed
 
     def _sweep(self, each: Pass, graph: Graph, whole: bool) -> tuple[Graph, list[Node], bool]:
         sites: list[Node] = []
-        musts = False
+        any_required = False
         current = {node.identity: node for node in graph.nodes}
         for identity in list(current):
             node = current.get(identity)
             if node is None or (each.name, identity) in self._tried:
                 continue
             try:
-                ways = each.rule(node, graph)
+                candidates = each.rule(node, graph)
             except Decline as reason:
                 self.journal.decline(each, node, str(reason))
                 continue
-            if not ways:
+            if not candidates:
                 continue
             self._tried.add((each.name, identity))
-            if (way := self._choose(each, node, graph, ways, whole)) is not None:
+            if (candidate := self._choose(each, node, graph, candidates, whole)) is not None:
                 sites.append(node)
-                musts |= is_must(each, node)
-                graph = applied(graph, node, way)
+                any_required |= is_required(each, node)
+                graph = applied(graph, node, candidate)
                 current = {node.identity: node for node in graph.nodes}
-        return graph, sites, musts
+        return graph, sites, any_required
 
     def _choose(
-        self, each: Pass, node: Node, graph: Graph, ways: Sequence[Alternative], whole: bool
-    ) -> Alternative | None:
-        must = is_must(each, node)
-        unconditional = each.kind is Kind.FOLDS and (self.judge is None or bool(each.gain))
-        if len(ways) == 1 and (must or unconditional):
-            return ways[0]
-        if whole or len(graph.nodes) <= _SMALL_GRAPH or isinstance(ways[0], Graph):
-            graphs = [graph, *(applied(graph, node, way) for way in ways)]
+        self, each: Pass, node: Node, graph: Graph, candidates: Sequence[Candidate], whole: bool
+    ) -> Candidate | None:
+        required = is_required(each, node)
+        unconditional = each.kind is Kind.FOLDS and (self.judge is None or each.always)
+        if len(candidates) == 1 and (required or unconditional):
+            return candidates[0]
+        if whole or len(graph.nodes) <= _SMALL_GRAPH or isinstance(candidates[0], Graph):
+            graphs = [graph, *(applied(graph, node, candidate) for candidate in candidates)]
         else:
-            graphs = neighbourhoods(graph, [way if isinstance(way, Mapping) else {node: way} for way in ways])  # type: ignore[dict-item]
-        # With a must, the node as it stands would be settled in the first way.
-        costs = [self.price(each) for each in graphs[must:]]
+            local = [{node: one} if isinstance(one, Node) else one for one in candidates if not isinstance(one, Graph)]
+            graphs = neighbourhoods(graph, local)
+        # Where it is required, the node as it stands would be settled by the first candidate.
+        costs = [self.price(each) for each in graphs[required:]]
         margins = [1.0 if index == 0 or each.kind is Kind.FOLDS else 1 + _LEAST_GAIN for index in range(len(costs))]
         ranks = [self._rank(cost, margin=margin) for cost, margin in zip(costs, margins, strict=True)]
-        best = self._best(graphs[must:], costs, margins, ranks)
-        if must or best:
-            return ways[best - (not must)]
+        best = self._best(graphs[required:], costs, margins, ranks)
+        if required or best:
+            return candidates[best - (not required)]
         self.journal.decline(each, node, _why(costs[0], min(costs[1:])))
         return None
-
-    def _rank(self, cost: Cost, each_db: Sequence[float] = (), margin: float = 1.0) -> tuple[float, ...]:
-        excess = self.bounds.excess(each_db, *cost[1:5])
-        return cost.cpu_ops, *excess, (cost.cycles + cost.handicap) * margin
 
     def _best(
         self, graphs: Sequence[Graph], costs: list[Cost], margins: list[float], ranks: list[tuple[float, ...]]
@@ -120,6 +119,7 @@ class Search:
             if judged and min(judged.values()) <= ranks[index]:
                 break
             if (each_db := self.judge(graphs[index])) is None:
+                self.journal.ran_out("The search used all its simulations, so some choices were made without them.")
                 return 0
             judged[index] = self._rank(costs[index], each_db, margins[index])
         return min(judged, key=judged.__getitem__)

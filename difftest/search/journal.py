@@ -1,5 +1,6 @@
 """What the search kept and declined, in the user's terms."""
 
+from copy import deepcopy
 from dataclasses import dataclass, field
 
 from difftest.ir.node import Node
@@ -15,6 +16,13 @@ def place(node: Node) -> str:
 class Journal:
     kept: dict[str, KeptPass] = field(default_factory=dict)
     declined: dict[tuple[str, str], DeclinedPass] = field(default_factory=dict)
+    limits: list[str] = field(default_factory=list)
+
+    def copy(self) -> "Journal":
+        return deepcopy(self)
+
+    def ran_out(self, sentence: str) -> None:
+        self.limits += [sentence] * (sentence not in self.limits)
 
     def keep(self, each: Pass, nodes: list[Node], cycles_saved: int = 0, gain: str = "") -> None:
         entry = self.kept.setdefault(each.name, {"name": each.name, "modules": [], "cycles_saved": None, "gain": ""})

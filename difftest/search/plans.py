@@ -15,10 +15,11 @@ from difftest.passes import PASSES
 from difftest.passes.base import Kind, Pass, applied
 from difftest.quantise.calibrate import Quantised
 from difftest.search import accuracy
-from difftest.search.cost import Cost, Pricer
+from difftest.search.cost import Pricer
 from difftest.search.goals import Bounds, Options
 from difftest.search.greedy import Search
 from difftest.search.journal import Journal
+from difftest.search.objective import Cost, Excess, Objective
 from difftest.search.settle import settle
 from difftest.targets.target import Target
 
@@ -30,7 +31,7 @@ _OPTIONAL = (Kind.FOLDS, Kind.SPEEDS)
 # The search samples are few, so it aims a little above the bound.
 _AIM_ABOVE_DB = 0.4
 _AIM_BELOW_IDEAL_DB = 6.0
-_STAND_IN_SLACK_DB, _STAND_IN_SLACK = 1.0, 1.1
+_BASELINE_SLACK_DB, _BASELINE_SLACK = 1.0, 1.1
 
 
 @dataclass(frozen=True)
@@ -50,8 +51,8 @@ class Planner:
         self.price = Pricer(target, self.passes, options.unplanned_io)
         self.start = cancel_transposes(graph)
         ideal_db = accuracy.ideal_int8(self.start, samples).each_db
-        self.bounds = self._with_stand_ins(bounds, ideal_db)
-        self._aim = replace(self.bounds, sqnr_db=self._aimed_db(ideal_db))
+        self.objective = Objective(self._with_baselines(bounds, ideal_db))
+        self._aim = Objective(replace(self.objective.bounds, sqnr_db=self._aimed_db(ideal_db)))
         work = sum(node.size for node in self.start.nodes) * (len(samples.calibration) + len(samples.search))
         self._trials = int(min(max(_CAREFUL_VALUES / work, _FEWEST_TRIALS), _MOST_TRIALS))
         self._judged: dict[bytes, Sequence[float]] = {}
@@ -81,7 +82,7 @@ class Planner:
         """The search is greedy, so an early gain can bar the only way to stay within the cycles and memory allowed."""
 
         def excess(cost: Cost) -> tuple[float, ...]:
-            return cost.cpu_ops, *self.bounds.excess((), *cost[1:5])
+            return cost.cpu_ops, *self.objective.excess(cost)
 
         optional = [each for each in self.passes if each.name in plan.journal.kept and each.kind in _OPTIONAL]
         for each in optional[: self._trials // 4] if any(excess(plan.cost)[1:]) else ():
@@ -92,39 +93,39 @@ class Planner:
                 return [self._plan(graph, search.journal)]
         return []
 
-    def _with_stand_ins(self, bounds: Bounds, ideal_db: Sequence[float]) -> Bounds:
+    def _with_baselines(self, bounds: Bounds, ideal_db: Sequence[float]) -> Bounds:
         if bounds.sqnr_db is not None:
             return bounds
         # The plain graph's peak is that of its live tensors, with the weight buffers that Vela gives any program.
         peak = self.price(self.start).sram_bytes
-        sram = None if bounds.sram_budget else int(peak * _STAND_IN_SLACK) + 1024
-        return replace(bounds, sqnr_db=tuple(db - _STAND_IN_SLACK_DB for db in ideal_db), sram_bytes=sram)
+        sram = None if bounds.sram_budget else int(peak * _BASELINE_SLACK) + 1024
+        return replace(bounds, sqnr_db=tuple(db - _BASELINE_SLACK_DB for db in ideal_db), sram_bytes=sram)
 
     def _aimed_db(self, ideal_db: Sequence[float]) -> tuple[float, ...]:
         """TFLite can ruin an output, and that is no reason to."""
         # The ideal rounds a whole recurrent layer once, which no program can come near.
         slack = math.inf if any(isinstance(node, ops.Recurrent) for node in self.start.nodes) else _AIM_BELOW_IDEAL_DB
-        pairs = zip(self.bounds.sqnr_db or (), ideal_db, strict=False)
+        pairs = zip(self.objective.bounds.sqnr_db or (), ideal_db, strict=False)
         return tuple(max(bound + _AIM_ABOVE_DB, ideal - slack) for bound, ideal in pairs)
 
     def _plan(self, graph: Graph, journal: Journal) -> Plan:
         return Plan(
-            graph, *accuracy.quantise(graph, self.samples, self.bounds.sqnr_db or ()), self.price(graph), journal
+            graph,
+            *accuracy.quantise(graph, self.samples, self.objective.bounds.sqnr_db or ()),
+            self.price(graph),
+            journal,
         )
 
     def _searched(self, search: Search) -> Plan:
         return self._plan(search.run(self.start), search.journal)
 
-    def _excess(self, plan: Plan) -> tuple[float, ...]:
-        return self._aim.excess(plan.score.each_db, *plan.cost[1:5])
+    def _excess(self, plan: Plan) -> Excess:
+        return self._aim.excess(plan.cost, plan.score.each_db)
 
     def _rank(self, plan: Plan) -> tuple[float, ...]:
-        return (
-            plan.cost.cpu_ops,
-            *self.bounds.excess(plan.score.each_db, *plan.cost[1:5]),
-            *self._excess(plan),
-            plan.cost.cycles,
-        )
+        """Within the bounds before near to the aim, which lies a little inside them."""
+        *within, goal = self.objective.rank(plan.cost._replace(handicap=0), plan.score.each_db)
+        return *within, *self._excess(plan), goal
 
     def _judge(self, graph: Graph) -> Sequence[float] | None:
         settled = settle(graph, self.passes)
@@ -149,20 +150,18 @@ class Planner:
         )
         for each, site in sites[: min(self._trials, 2 * _SHARPENED_SITES)]:
             node = next((node for node in plan.graph.nodes if node.identity is site.identity), None)
-            if node is not None and self._excess(plan)[2]:
+            if node is not None and self._excess(plan).short_db:
                 plan = self._sharpened_at(plan, each, node)
         return plan
 
     def _sharpened_at(self, plan: Plan, each: Pass, node: Node) -> Plan:
-        graphs = [applied(plan.graph, node, way) for way in each.rule(node, plan.graph)]
+        graphs = [applied(plan.graph, node, candidate) for candidate in each.rule(node, plan.graph)]
         best = min((self._plan(graph, plan.journal) for graph in graphs), key=self._rank, default=plan)
         if self._rank(best) >= self._rank(plan):
             plan.journal.decline(
                 each, node, "it does not bring accuracy closer to the bound within the cycles and memory allowed"
             )
             return plan
-        journal = Journal(
-            {name: entry.copy() for name, entry in plan.journal.kept.items()}, dict(plan.journal.declined)
-        )
+        journal = plan.journal.copy()
         journal.keep(each, [node], gain=f"gains {best.score.sqnr_db - plan.score.sqnr_db:.1f} dB before compiling")
         return replace(best, journal=journal)

@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.fx.passes.infra.pass_manager import PassManager
 
 from difftest.backends.executorch import emit, lowering, patches, recipe
+from difftest.backends.executorch.patches import checked
 from difftest.ir import build, ops
 from difftest.ir.graph import Graph
 from difftest.models.generators.parts import Apply
@@ -80,3 +82,12 @@ def test_an_emitted_graph_gives_the_same_program(monkeypatch):
             return lowering.lower(program, TARGET, emit.describe_io(model))
 
     assert_same_without_shortcuts(lower, monkeypatch)
+
+
+def test_each_patch_knows_what_it_replaces(monkeypatch):
+    with patches.faster(), patches.as_written():
+        assert (checked.switched_off(), checked.found.keys()) == ([], checked.KNOWN.keys())
+    monkeypatch.setitem(checked.KNOWN, "PassManager.__call__", "other source")
+    original = PassManager.__call__
+    with patches.faster():
+        assert (checked.switched_off(), PassManager.__call__) == (["PassManager.__call__"], original)

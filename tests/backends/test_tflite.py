@@ -5,8 +5,9 @@ import pytest
 import torch
 from torch import nn
 
-from difftest.backends.tflite.converter import describe, read_io
+from difftest.backends.tflite.placement import describe_placement
 from difftest.backends.vela import compile_model
+from difftest.formats.tflite import TfliteFile
 from difftest.models import CORPUS
 from difftest.models.generators.parts import Apply
 from difftest.targets.target import Target
@@ -26,7 +27,7 @@ def convert(lifted, tensorflow):
 
 def placement(graph, model):
     compiled = compile_model(model, "tflite", Target.named())
-    return describe(compiled.output, compiled.log, graph, compiled.layers)
+    return describe_placement(compiled.output, compiled.log, graph, compiled.layers)
 
 
 @pytest.mark.parametrize(
@@ -39,20 +40,20 @@ def placement(graph, model):
 )
 def test_inputs_and_outputs_are_int8_in_the_graphs_order(function, count, convert, tensorflow):
     _, model, sample, expected = convert(Apply(function), *[(2, 8)] * count)
-    inputs, outputs = read_io(model)
+    inputs, outputs = TfliteFile(model).io()
     assert {(io.dtype, io.shape) for io in inputs + outputs} == {("int8", (2, 8))}
     for want, got in zip(expected, tensorflow("interpret", model, sample), strict=True):
         assert np.abs(want - got).max() < 0.15 * np.abs(want).max()
 
 
 def test_an_unread_input_keeps_its_place(convert):
-    inputs, _ = read_io(convert(Apply(lambda unread, x: x.relu()), (2, 4), (2, 8))[1])
+    inputs, _ = TfliteFile(convert(Apply(lambda unread, x: x.relu()), (2, 4), (2, 8))[1]).io()
     assert [(io.shape, io.dtype) for io in inputs] == [((2, 4), "float32"), ((2, 8), "int8")]
 
 
 def test_indices_are_not_quantised(convert):
     graph, model, _, _ = convert(Apply(lambda x: x.argmax(1)), (1, 8, 4, 4))
-    [output] = read_io(model)[1]
+    [output] = TfliteFile(model).io()[1]
     assert (output.shape, output.dtype, output.scale, output.zero_point) == ((1, 4, 4), "int32", None, None)
     assert not placement(graph, model).cpu_ops
 

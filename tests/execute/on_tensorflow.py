@@ -1,6 +1,6 @@
 """What the `tensorflow` fixture runs for these tests, so that TensorFlow stays out of the pytest process."""
 
-from difftest.execute.program import load
+from difftest.execute.load import load
 from difftest.execute.tflite import load_kernels
 
 

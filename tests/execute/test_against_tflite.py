@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from difftest.execute.errors import SimulationError
-from difftest.execute.program import load
-from difftest.execute.tflite_file import TfliteFile
+from difftest.execute.load import load
 from difftest.execute.u55 import windowed
-from difftest.execute.u55.commands import operations, read_payload
 from difftest.execute.u55.scaling import NATURAL, Scale
+from difftest.formats.commands import operations, read_payload
+from difftest.formats.errors import SimulationError
+from difftest.formats.tflite import TfliteFile
 
 from .vela import Configuration, compile_tflite
 

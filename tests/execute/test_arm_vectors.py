@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from difftest.execute.u55.machine import Image, Machine, Port
+from difftest.execute.u55.machine import Machine
+from difftest.formats.image import Image, Port
 
 NETWORKS = ["cnn_small", "dnn_medium", "ds_cnn_large_clustered"]
 VECTORS = [(macs, name) for macs in (32, 64, 128, 256) for name in NETWORKS] + [(128, "ds_dnn_large_clustered")]

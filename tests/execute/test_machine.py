@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 from ethosu.vela.ethos_u55_regs.ethos_u55_regs import cmd0, cmd1
 
-from difftest.execute.errors import SimulationError, Unsupported, UnwrittenRead
-from difftest.execute.u55.machine import Image, Machine, Port
+from difftest.execute.u55.machine import Machine
 from difftest.execute.u55.scaling import DOUBLE, NATURAL, TRUNCATE, Scale
+from difftest.formats.errors import SimulationError, Unsupported, UnwrittenRead
+from difftest.formats.image import Image, Port
 
 # Copies 4 x 4 bytes from address 0 to address 32, as a 1 x 1 average pool.
 COPY = {"OFM_HEIGHT_M1": 3, "OFM_WIDTH_M1": 3, "OFM_BASE0": 32, "OFM_SCALE": 1, "ACTIVATION_MAX": 255}

@@ -8,10 +8,11 @@ import pytest
 import torch
 
 from difftest.errors import InputError
-from difftest.execute.errors import Unsupported, UnwrittenRead
-from difftest.execute.program import TensorSpec, load
+from difftest.execute.load import load
 from difftest.execute.pte import describe
 from difftest.execute.tosa import load_with_tosa
+from difftest.formats.errors import Unsupported, UnwrittenRead
+from difftest.formats.image import TensorSpec
 
 from .executorch_programs import Function, on_cpu, on_npu
 
@@ -57,7 +58,7 @@ def test_npu_program_equals_its_tosa(all_npu):
 
 def test_npu_program_needs_no_framework(all_npu):
     script = (
-        "import sys, numpy; from difftest.execute.program import load; p = load(sys.stdin.buffer.read());"
+        "import sys, numpy; from difftest.execute.load import load; p = load(sys.stdin.buffer.read());"
         "p.run([numpy.zeros(*spec) for spec in p.inputs]); print({'torch', 'tensorflow'} & set(sys.modules))"
     )
     child = subprocess.run([sys.executable, "-c", script], input=all_npu.pte, capture_output=True, check=True)

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from difftest.errors import InputError
-from difftest.execute.program import load
+from difftest.execute.load import load
 from difftest.execute.simulate import simulate
-from difftest.execute.tflite_file import TfliteFile
-from difftest.execute.u55.commands import operations, read_payload
+from difftest.formats.commands import operations, read_payload
+from difftest.formats.tflite import TfliteFile
 
 from .vela import Configuration, compile_tflite
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from ethosu.vela import vela
 
-from difftest.execute.u55.machine import Image, Port
+from difftest.formats.image import Image, Port
 
 
 class Configuration(NamedTuple):

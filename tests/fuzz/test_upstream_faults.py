@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 
-from difftest.execute.program import load
+from difftest.execute.load import load
 from difftest.fuzz.buckets import Sighting, findings
 from difftest.fuzz.campaign import Trials
 from difftest.fuzz.examples import as_source

@@ -77,9 +77,9 @@ def scaled(draw, x):
     channels = x.shape[-1]
     constant = one_of(draw, np.float32(1.5), 1 + values(channels) / 8)
     op = one_of(draw, ops.Affine, ops.Neg, ops.Add, ops.Sub, ops.Mul, ops.Div)
-    if op in ("affine", "neg"):
-        return unary(ops.Neg, x) if op == "neg" else build.affine(x, constant, values(channels))
-    return binary(op, constant, x) if op != "div" and draw(st.booleans()) else binary(op, x, constant)
+    if op in (ops.Affine, ops.Neg):
+        return unary(ops.Neg, x) if op is ops.Neg else build.affine(x, constant, values(channels))
+    return binary(op, constant, x) if op is not ops.Div and draw(st.booleans()) else binary(op, x, constant)
 
 
 @site
@@ -197,7 +197,7 @@ def wide_norms(draw):
 @site
 def one_table(draw):
     x = any_tensor(draw)
-    functions = [unary(name, x) for name in ("abs", "mish", "sign")]
+    functions = [unary(kind, x) for kind in (ops.Abs, ops.Mish, ops.Sign)]
     spelled = binary(ops.Div, binary(ops.Mul, x, build.clamp(binary(ops.Add, x, 3.0), 0, 6)), 6.0)
     leaky = build.where(binary(ops.Gt, x, 0.0), x, binary(ops.Mul, x, 0.1))
     return one_of(draw, *functions, spelled, leaky, unary(ops.Sqrt, unary(ops.Exp, x)))
@@ -339,8 +339,8 @@ def strided_slices(draw):
 
 @site
 def legal_convolutions(draw):
-    volume = build.conv(
-        tensor(2, 5, 4, 4, 4), values(6, 2, 3, 1, 2), values(6), (2, 1, 1), (1, 1, 0, 0, 0, 0), (2, 1, 1), 2
+    volume = build.conv3d(
+        tensor(2, 5, 4, 4, 4), values(6, 2, 3, 1, 2), values(6), (2, 1, 1), (1, 1, 0, 0, 0, 0), (2, 1, 1), groups=2
     )
     tall = build.conv(tensor(1, 80, 3, 2), values(2, between(draw, 65, 80), 2, 2), values(2), padding=(3, 0, 0, 0))
     far_apart = build.conv(tensor(1, 70, 75, 2), values(3, 5, 5, 2), values(3), pair(draw, 4, 5), (2, 2, 2, 2))

@@ -16,7 +16,10 @@ from difftest.passes.base import Kind, Pass
 from difftest.search import accuracy, cost, plans
 from difftest.search.cost import Pricer
 from difftest.search.goals import Bounds, Options
+from difftest.search.greedy import Search
+from difftest.search.objective import Cost, Objective
 from difftest.search.plans import Planner
+from difftest.search.settle import settle
 from difftest.targets.target import Target
 
 TARGET = Target.named("ethos-u55-128")
@@ -50,7 +53,7 @@ def test_it_goes_past_what_merely_works_and_says_what_it_gained():
 
 def test_memory_comes_before_cycles():
     fastest = next(plans_for(stem()))
-    bounded = next(plans_for(stem(), Bounds(sqnr_db=(), sram_budget=fastest.cost.sram_bytes - 500)))
+    bounded = next(plans_for(stem(), Bounds(sqnr_db=(), sram_budget=fastest.cost.ram_bytes - 500)))
     assert bounded.cost.sram_bytes <= fastest.cost.sram_bytes - 500
     assert bounded.cost.cycles > fastest.cost.cycles
 
@@ -58,7 +61,7 @@ def test_memory_comes_before_cycles():
 def test_memory_does_not_come_before_many_times_the_cycles():
     bounds = Bounds(sram_bytes=5000, cycles=20_000)
     slightly_slow, slightly_large, very_slow = (
-        bounds.excess((), *figures, 0) for figures in ((25_000, 5000), (6000, 6000), (1_000_000, 5000))
+        Objective(bounds).excess(Cost(0, *figures)) for figures in ((25_000, 5000), (6000, 6000), (1_000_000, 5000))
     )
     assert slightly_slow < slightly_large < very_slow
 
@@ -152,3 +155,15 @@ def test_repeated_layers_are_priced_once(count):
     planner = Planner(graph, Samples(batch, batch, batch), TARGET, Options(), FREE)
     next(planner.plans())
     assert len(planner.price._known) < 60
+
+
+def test_running_out_of_simulations_is_recorded():
+    search = Search(PASSES, Pricer(Target.named(), PASSES), Objective(Bounds()), judge=lambda graph: None)
+    search.run(stem())
+    assert "all its simulations" in search.journal.limits[0]
+
+
+def test_required_rewrites_that_never_end_are_an_error():
+    endless = Pass("endless", "", Kind.AVOIDS, lambda node, _: [node.on(*node.inputs)] * isinstance(node, ops.Conv))
+    with pytest.raises(RuntimeError, match="still change conv"):
+        settle(stem(), [endless])

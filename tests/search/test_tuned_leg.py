@@ -10,7 +10,7 @@ from torch import nn
 
 import difftest
 from difftest.backends.executorch import recipe
-from difftest.execute.program import load
+from difftest.execute.load import load
 from difftest.harness.legs import device, stock, tuned
 from difftest.numerics.samples import Batch, Samples
 from difftest.numerics.score import score

@@ -10,14 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from difftest.backends.tflite.placement import describe, read_io
 from difftest.ir.graph import Graph
 from difftest.support.quiet import output_to
 
 if TYPE_CHECKING:
     import keras
 
-__all__ = ["convert", "convert_keras", "describe", "read_io", "run_float"]
 
 Sample = Sequence[np.ndarray]
 

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from difftest.execute.errors import Unsupported
-from difftest.execute.u55.commands import Command, bits, sign_extend
 from difftest.execute.u55.feature_map import Format
 from difftest.execute.u55.memory import SHRAM, Memory
+from difftest.formats.commands import Command, bits, sign_extend
+from difftest.formats.errors import Unsupported
 
 Function = Callable[[np.ndarray], np.ndarray]
 _NONE, _TANH, _SIGMOID, _FIRST_TABLE = 0, 3, 4, 16

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from difftest.execute.errors import Unsupported
 from difftest.execute.u55.activation import Function
-from difftest.execute.u55.commands import Command, bits, sign_extend
 from difftest.execute.u55.feature_map import FeatureMap, Format
 from difftest.execute.u55.memory import Memory
 from difftest.execute.u55.scaling import Scale
+from difftest.formats.commands import Command, bits, sign_extend
+from difftest.formats.errors import Unsupported
 
 _MODES = ("mul", "add", "sub", "min", "max", "leaky_relu", "abs", "clz", "shr", "shl")
 _UNARY = ("leaky_relu", "abs", "clz")

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from difftest.execute.errors import Unsupported
-from difftest.execute.u55.commands import Command, bits, sign_extend
 from difftest.execute.u55.memory import COMPUTED, UNWRITTEN, Memory
+from difftest.formats.commands import Command, bits, sign_extend
+from difftest.formats.errors import Unsupported
 
 Shape = tuple[int, int, int]
 BRICK = 16

@@ -1,43 +1,22 @@
 """One command stream: planned once into steps over fixed buffers, then run for each sample."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from difftest.execute.errors import SimulationError, Unsupported
 from difftest.execute.u55.activation import output_stage
-from difftest.execute.u55.commands import Command, bits, operations, read_payload
 from difftest.execute.u55.elementwise import elementwise
 from difftest.execute.u55.feature_map import FeatureMap
 from difftest.execute.u55.memory import COMPUTED, SHRAM, Memory, Region
 from difftest.execute.u55.weights import decode_weights
 from difftest.execute.u55.windowed import Kernel, KernelDecoder, convolution, pool
+from difftest.formats.commands import Command, bits, operations, read_payload
+from difftest.formats.errors import SimulationError, Unsupported
+from difftest.formats.image import Image, Port
 
 Step = Callable[[], None]
-
-
-class Port(NamedTuple):
-    """Where an input or output lies, as dense bytes."""
-
-    region: int
-    offset: int
-    size: int
-
-
-@dataclass(frozen=True)
-class Image:
-    """What a container holds for one NPU partition."""
-
-    payload: bytes
-    constants: bytes
-    region_sizes: Mapping[int, int]
-    inputs: Sequence[Port] = ()
-    outputs: Sequence[Port] = ()
-    state: Sequence[tuple[Port, bytes]] = ()  # installed before every run
-    shared: Mapping[int, Region] = field(default_factory=dict)  # regions that outlast this partition
 
 
 class _Plan(NamedTuple):
@@ -80,13 +59,14 @@ def _operation(command: Command, memory: Memory, macs: int, decode: KernelDecode
 
 
 class Machine:
-    def __init__(self, image: Image) -> None:
-        self._image, self._stream = image, read_payload(image.payload)
+    def __init__(self, image: Image, shared: Mapping[int, Region] | None = None) -> None:
+        """`shared` are regions that outlast this partition."""
+        self._image, self._shared, self._stream = image, shared or {}, read_payload(image.payload)
 
     @cached_property
     def _plan(self) -> _Plan:
         image = self._image
-        memory = Memory(image.constants, {**image.region_sizes, SHRAM: self._stream.shram_bytes}, image.shared)
+        memory = Memory(image.constants, {**image.region_sizes, SHRAM: self._stream.shram_bytes}, self._shared)
 
         def supplied(port: Port) -> np.ndarray:
             region = memory.writable(port.region)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from difftest.execute.errors import SimulationError, Unsupported, UnwrittenRead
+from difftest.formats.errors import SimulationError, Unsupported, UnwrittenRead
 
 UNWRITTEN, COMPUTED, CONSTANT = 0, 1, 2
 SHRAM = 0x100

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from difftest.execute.errors import Unsupported
+from difftest.formats.errors import Unsupported
 
 DOUBLE, TRUNCATE, NATURAL = 0, 1, 2
 _BEYOND_ANY_OUTPUT = 1 << 48

@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from difftest.execute.errors import Unsupported
-from difftest.execute.u55.commands import Command, bits
 from difftest.execute.u55.feature_map import MAX_ELEMENTS, FeatureMap
 from difftest.execute.u55.memory import Memory
+from difftest.formats.commands import Command, bits
+from difftest.formats.errors import Unsupported
 
 _NO_UPSCALE, _REPEAT, _ZEROS = 0, 1, 2
 

@@ -4,14 +4,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from difftest.execute.errors import Unsupported
 from difftest.execute.u55.activation import Function
-from difftest.execute.u55.commands import Command, bits
 from difftest.execute.u55.feature_map import FeatureMap
 from difftest.execute.u55.memory import Memory
 from difftest.execute.u55.scaling import Scale, magnitude
 from difftest.execute.u55.weights import RECORD_BYTES, WeightLayout, decode_records
 from difftest.execute.u55.window import Window
+from difftest.formats.commands import Command, bits
+from difftest.formats.errors import Unsupported
 
 Compute = Callable[[], np.ndarray]
 _MAX, _AVERAGE, _REDUCE_SUM = 0, 1, 2

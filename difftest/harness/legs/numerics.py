@@ -6,8 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-from difftest.execute.errors import SimulationError, Unsupported
 from difftest.execute.program import Program
+from difftest.formats.errors import SimulationError, Unsupported
 from difftest.harness.legs import device
 from difftest.harness.legs.result import LegResult
 from difftest.numerics.samples import Batch, Samples

@@ -7,12 +7,11 @@ from typing import Self
 
 import numpy as np
 
-from difftest.backends.tflite.placement import IOTensor, read_io
 from difftest.errors import InputError
-from difftest.execute.errors import reading
 from difftest.execute.program import Program
 from difftest.execute.tflite import load_kernels
-from difftest.execute.tflite_file import TfliteFile
+from difftest.formats.errors import reading
+from difftest.formats.tflite import IOTensor, TfliteFile
 from difftest.harness.legs import device
 from difftest.numerics.samples import Batch
 from difftest.numerics.score import score
@@ -72,7 +71,7 @@ def bind(model: bytes, batch: Batch) -> Binding:
     if any(operator.on_npu for operator in file.operators):
         raise InputError("Vela has already compiled it; give the .tflite from before Vela")
     with reading(".tflite"):
-        inputs, outputs = read_io(model)
+        inputs, outputs = TfliteFile(model).io()
         if all(file.spec(operator.outputs[0]).dtype.itemsize > 2 for operator in file.operators if operator.outputs):
             raise InputError("it is a float model; give the full-integer .tflite")
     batch, program = batch.first(_SAMPLES_TRIED), load_kernels(model)

@@ -5,7 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from difftest.backends.executorch.lowering import Lowered
-from difftest.execute.program import load
+from difftest.backends.executorch.patches.checked import switched_off
+from difftest.execute.load import load
 from difftest.execute.pte import describe
 from difftest.execute.runtime import missing_kernels
 from difftest.execute.tosa import load_with_tosa
@@ -37,6 +38,7 @@ def measure(
             "file_bytes": len(lowered.pte),
             "missing_kernels": missing_kernels(facts.cpu_ops),
             "layers": lowered.layers,
+            "patches_off": switched_off(),
         }
     )
     tosa = [delegate.tosa for delegate in delegates]

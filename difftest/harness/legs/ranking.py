@@ -1,15 +1,15 @@
 """Choosing among compiled programs."""
 
 from difftest.harness.legs.result import LegResult
-from difftest.search.goals import Bounds
+from difftest.search.objective import Cost, Objective
 
 
-def rank(result: LegResult, bounds: Bounds) -> tuple[float, ...]:
-    """Lower is better: a right answer, then fewer CPU operators, then the bounds, then fewer cycles."""
+def rank(result: LegResult, objective: Objective) -> tuple[float, ...]:
+    """Lower is better: a right answer from a program that loads, then the objective."""
     leg = result.leg
     if leg["error"] or leg["wrong"] or result.search_score is None:
         return (2.0 if leg["error"] else 1.0,)
-    cycles = leg["cycles"] or 0
-    sizes = leg["sram_bytes"] or 0, leg["ram_bytes"] or 0, leg["file_bytes"] or 0
-    excess = bounds.excess(result.search_score.each_db, cycles, *sizes)
-    return 0.0, len(leg.get("missing_kernels", [])), len(leg["cpu_ops"]), leg["partitions"] or 0, *excess, cycles
+    figures = leg["cycles"], leg["sram_bytes"], leg["ram_bytes"], leg["file_bytes"]
+    cost = Cost(len(leg["cpu_ops"]), *(figure or 0 for figure in figures))
+    cpu_ops, *rest = objective.rank(cost, result.search_score.each_db)
+    return 0.0, len(leg.get("missing_kernels", [])), cpu_ops, leg["partitions"] or 0, *rest

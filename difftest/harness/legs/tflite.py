@@ -8,11 +8,13 @@ import numpy as np
 from difftest.backends import vela
 from difftest.backends.layers import by_origin
 from difftest.backends.tflite import converter
+from difftest.backends.tflite.placement import describe_placement
 from difftest.backends.twin import NoReference
 from difftest.backends.twin.translate import to_keras
 from difftest.errors import InputError
-from difftest.execute.errors import SimulationError
 from difftest.execute.tflite import load_compiled, load_kernels
+from difftest.formats.errors import SimulationError
+from difftest.formats.tflite import TfliteFile
 from difftest.harness.legs import device, own_tflite
 from difftest.harness.legs.numerics import LOSSY_DB, Stages, scored
 from difftest.harness.legs.own_tflite import Binding
@@ -40,7 +42,7 @@ def run(model: Graph | bytes, samples: Samples, target: Target) -> LegResult:
             stage.enter("read")
             return _measure(model, own_tflite.bind(model, samples.calibration), None, samples, target)
         twin = _convert(model, samples)
-        inputs, outputs = converter.read_io(twin)
+        inputs, outputs = TfliteFile(twin).io()
         binding = Binding.in_order(inputs, model.input_permutations, outputs, model.output_permutations)
         return _measure(twin, binding, model, samples, target)
     except (NoReference, Disagreement, InputError) as error:
@@ -77,7 +79,7 @@ def _measure(model: bytes, binding: Binding, graph: Graph | None, samples: Sampl
         compiled = vela.compile_model(model, "tflite", target)
     except vela.VelaError as error:
         return replace(failed("vela", describe(error)), files=files)
-    placement = converter.describe(compiled.output, compiled.log, graph, compiled.layers)
+    placement = describe_placement(compiled.output, compiled.log, graph, compiled.layers)
     sources = {node.origin.module: node.origin.source for node in graph.nodes if node.origin.module} if graph else {}
     leg = blank_leg()
     leg.update(

@@ -47,7 +47,7 @@ def run(program: ExportedProgram, samples: Samples, target: Target, options: Opt
         return failed(stage.current(), describe(error))
     if not results:
         return failed("search", "no rewritten graph computes the same float function as the model")
-    return min(results, key=lambda result: rank(result, planner.bounds))
+    return min(results, key=lambda result: rank(result, planner.objective))
 
 
 def _with_room_for_the_rest(target: Target, graph: Graph, options: Options, budget: int) -> Target:
@@ -63,7 +63,7 @@ def _attempts(planner: Planner, samples: Samples, target: Target, options: Optio
         if plan.cost.cpu_ops and any(isinstance(node, ops.Opaque) for node in plan.graph.nodes):
             # ExecuTorch's quantiser may know the operators that have no plain form.
             yield _explained(partial(_with_stock_quantiser, plan.graph, samples, target, options), plan, samples)
-        if _as_promised(result, plan) and not _over_budget_by_surprise(result, plan, planner.bounds):
+        if _as_promised(result, plan) and not _over_budget_by_surprise(result, plan, planner.objective.bounds):
             return
         stage.enter("search")
 
@@ -93,7 +93,7 @@ def _explained(attempt: Callable[[], LegResult], plan: Plan, samples: Samples) -
         result = failed(stage.current(), describe(error))
     kept = plan.journal.kept_passes()
     leg: Leg = {**result.leg, "passes": [each["name"] for each in kept], "kept": kept}
-    leg["declined"] = plan.journal.declined_passes()
+    leg["declined"], leg["search_limits"] = plan.journal.declined_passes(), list(plan.journal.limits)
     return replace(result, leg=leg)
 
 
@@ -106,7 +106,10 @@ def _with_own_quantiser(plan: Plan, samples: Samples, target: Target, options: O
     # An operator that became several is shown by the last of them.
     rows = {node.origin: row for node, row in accuracy.profile(plan.model, samples.evaluation).items()}
     peak = peak_tensors(plan.model, lowered)
-    return replace(result, leg={**result.leg, "accuracy": list(rows.values()), "peak_tensors": peak})
+    return replace(
+        result,
+        leg={**result.leg, "accuracy": list(rows.values()), "peak_tensors": peak, "sketch_cycles": plan.cost.cycles},
+    )
 
 
 def _with_stock_quantiser(graph: Graph, samples: Samples, target: Target, options: Options) -> LegResult:

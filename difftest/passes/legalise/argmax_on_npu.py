@@ -13,7 +13,7 @@ from difftest.passes.base import Decline, Kind, rewrite
 from difftest.targets.legality import MOST_ARGMAX_CLASSES, is_primitive
 
 
-@rewrite(Kind.LOWERS, "moves an argmax to the NPU, with int32 indices")
+@rewrite(Kind.LEGALISES, "moves an argmax to the NPU, with int32 indices")
 def PASS(node: Node, graph: Graph) -> list[Node]:
     if isinstance(node, ops.Permute):
         return _transposed_first(node)

@@ -19,34 +19,36 @@ _MOVES = ops.Reshape | ops.Permute | ops.Slice | ops.Tile
 _BEYOND_ANY_VALUE = 1e15
 
 
-@rewrite(Kind.LOWERS, "moves a comparison and a select to the NPU")
+@rewrite(Kind.LEGALISES, "moves a comparison and a select to the NPU")
 def PASS(node: Node, graph: Graph) -> list[Node]:
     if isinstance(node, ops.Cast) and node.dtype == "float32" and node.inputs[0].dtype == "bool":
         return [_indicator(node.inputs[0], True)]
     if not isinstance(node, ops.Where):
         return []
     condition, *branches = node.inputs
-    ways = []
+    candidates = []
     if isinstance(condition, ops.Const):
         passing = np.where(condition.value, np.inf, -np.inf)
         capped = [_capped(branches[0], passing), _capped(branches[1], -passing)]
         # With its constant second, the operator can work in place.
-        ways.append(binary(ops.Maximum, *sorted(capped, key=lambda each: isinstance(each, ops.Const))))
+        candidates.append(binary(ops.Maximum, *sorted(capped, key=lambda each: isinstance(each, ops.Const))))
     if all(not isinstance(branch, ops.Const) or np.isfinite(branch.value).all() for branch in branches):
         terms = [
             _product(branch, _indicator(condition, holds))
             for holds, branch in zip((True, False), branches, strict=True)
             if not isinstance(branch, ops.Const) or branch.value.any()
         ]
-        ways.append(total(terms or [binary(ops.Mul, _indicator(condition, True), 0.0)]))
+        candidates.append(total(terms or [binary(ops.Mul, _indicator(condition, True), 0.0)]))
     if isinstance(_unmoved(condition), ops.Ordering) and all(not isinstance(branch, ops.Const) for branch in branches):
         caps = [_cap(condition, sign * _BEYOND_ANY_VALUE) for sign in (1, -1)]
         # A table gives 8 bits, and no rescale could take a cap to 16.
         capped = [binary(ops.Minimum, *pair).asking(Request(narrow=True)) for pair in zip(branches, caps, strict=True)]
-        ways.append(binary(ops.Maximum, *capped))
-    if not ways:
+        candidates.append(binary(ops.Maximum, *capped))
+    if not candidates:
         raise Decline("one branch is infinite, and the mask is not a constant")
-    return [build.tile(way, np.array(node.shape) // way.shape if node.rank else ()) for way in ways]
+    return [
+        build.tile(candidate, np.array(node.shape) // candidate.shape if node.rank else ()) for candidate in candidates
+    ]
 
 
 def _product(a: Node, b: Node) -> Node:

@@ -14,7 +14,7 @@ from difftest.passes.base import Kind, rewrite
 from difftest.quantise.widths import rescaled
 
 
-@rewrite(Kind.LOWERS, "divides with a table of reciprocals")
+@rewrite(Kind.LEGALISES, "divides with a table of reciprocals")
 def PASS(node: Node, graph: Graph) -> list[Node]:
     if not isinstance(node, ops.Div):
         return []

@@ -18,16 +18,16 @@ from difftest.targets.legality import WIDEST_DILATION
 _MOST_SUMMED_TAPS = 5
 
 
-@rewrite(Kind.LOWERS, "keeps the dilation within what the NPU does by itself")
+@rewrite(Kind.LEGALISES, "keeps the dilation within what the NPU does by itself")
 def PASS(node: Node, graph: Graph) -> list[Node]:
     if not isinstance(node, ops.Conv) or max(node.dilation) <= WIDEST_DILATION:
         return []
     x, weight, dilation = node.inputs[0], node.weight, node.dilation
     kept = [2 - step % 2 for step in dilation]
     filled = spread(weight, [step // part for step, part in zip(dilation, kept, strict=True)])
-    ways = [_like(node, x, filled, node.bias, corner_of(node), kept)]
+    candidates = [_like(node, x, filled, node.bias, corner_of(node), kept)]
     if x.shape[1] == node.shape[1] == weight.shape[1] == 1 and node.stride[1] == 1:
-        ways.append(_folded(node))
+        candidates.append(_folded(node))
     axis = 0 if dilation[0] > WIDEST_DILATION else 1
     rest = [1 if a == axis else step for a, step in enumerate(dilation)]
     taps = np.split(weight, weight.shape[1 + axis], 1 + axis)
@@ -42,13 +42,13 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
         ]
         stacked = build.concat([copied(build.pad(x, shift)) for shift in shifts], 3)
         corner = [0 if a == axis else at for a, at in enumerate(corner_of(node))]
-        ways.append(_like(node, stacked, np.concatenate(taps, 3), node.bias, corner, rest))
+        candidates.append(_like(node, stacked, np.concatenate(taps, 3), node.bias, corner, rest))
     elif 1 < len(taps) <= _MOST_SUMMED_TAPS:
         biases = [node.bias, *[None] * (len(taps) - 1)]
-        ways.append(
+        candidates.append(
             like(node, total([_like(node, x, *each, rest) for each in zip(taps, biases, corners, strict=True)]))
         )
-    return ways
+    return candidates
 
 
 def _like(

@@ -15,7 +15,7 @@ from difftest.passes.base import Kind, rewrite
 _BETWEEN = ops.Reshape | ops.Slice | ops.Concat
 
 
-@rewrite(Kind.MENDS, "lets Vela fuse an activation with the operator before it")
+@rewrite(Kind.AVOIDS, "lets Vela fuse an activation with the operator before it")
 def PASS(node: Node, graph: Graph) -> list[Node]:
     if not isinstance(node, ops.Lookup | ops.Clamp):
         return []

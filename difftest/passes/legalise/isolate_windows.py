@@ -22,7 +22,7 @@ _WINDOWS = ops.Conv | ops.Pool
 _LARGEST_UNROLLED_BATCH = 8
 
 
-@rewrite(Kind.MENDS, "keeps Vela from losing an operand's place in a larger tensor")
+@rewrite(Kind.AVOIDS, "keeps Vela from losing an operand's place in a larger tensor")
 def PASS(node: Node, graph: Graph) -> list[Node]:
     if isinstance(node, ops.Concat | ops.Pad):
         unsafe = [_writes_badly(_under_reshape(x)) for x in node.inputs]
@@ -38,13 +38,13 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
     operands = [_read_part(node)] if isinstance(node, _WINDOWS) else node.inputs
     if all(not isinstance(_under_reshape(x), ops.Slice) for x in operands):
         return []
-    ways = [_fitted(node, *(copied(x) if isinstance(_under_reshape(x), ops.Slice) else x for x in operands))]
+    candidates = [_fitted(node, *(copied(x) if isinstance(_under_reshape(x), ops.Slice) else x for x in operands))]
     if isinstance(node, ops.Conv) and not isinstance(_under_reshape(node.inputs[0]), ops.Slice):
-        ways += _reaching_the_edge(node)
+        candidates += _reaching_the_edge(node)
     if isinstance(node, _WINDOWS) and 1 < node.shape[0] <= _LARGEST_UNROLLED_BATCH:
         samples = [build.narrow(node.inputs[0], 0, index, 1) for index in range(node.shape[0])]
-        ways.append(build.concat([node.resized((1, *node.shape[1:]), sample) for sample in samples], 0))
-    return ways
+        candidates.append(build.concat([node.resized((1, *node.shape[1:]), sample) for sample in samples], 0))
+    return candidates
 
 
 def _under_reshape(x: Node) -> Node:

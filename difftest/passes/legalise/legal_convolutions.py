@@ -31,7 +31,7 @@ _MOST_PARTS = 16
 _LARGEST_DENSE = 1 << 19
 
 
-@rewrite(Kind.LOWERS, "moves a convolution that the NPU does not take as written onto it")
+@rewrite(Kind.LEGALISES, "moves a convolution that the NPU does not take as written onto it")
 def PASS(node: Node, graph: Graph) -> list[Node]:
     if isinstance(node, ops.Conv3d):
         return [_planes_as_channels(node)]
@@ -47,11 +47,11 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
     tidy = _rebuilt(node)
     if is_primitive(tidy):
         return [like(node, tidy)]
-    ways = [_subsampled(node)]
+    candidates = [_subsampled(node)]
     if node.is_depthwise:
-        return ways + _regrouped(node)
+        return candidates + _regrouped(node)
     padded_apart = build.reconv(node, build.pad_image(x, node.padding), padding=build.NO_PADDING)
-    return [padded_apart, *ways] if is_primitive(padded_apart) else ways
+    return [padded_apart, *candidates] if is_primitive(padded_apart) else candidates
 
 
 def _is_too_deep(node: ops.Conv) -> bool:
@@ -66,11 +66,11 @@ def _rebuilt(node: ops.Conv, **changes: Any) -> Node:
 def _regrouped(node: ops.Conv) -> list[Node]:
     """Alternatives from one dense convolution down to one for each group."""
     x, groups = node.inputs[0], node.groups
-    ways: list[Node] = []
+    candidates: list[Node] = []
     for parts in divisors(groups):
         inputs, outputs = x.shape[3] // parts, node.shape[3] // parts
         narrow = parts > 1 and (inputs < 8 or parts > _MOST_PARTS)
-        if (ways and narrow) or (
+        if (candidates and narrow) or (
             node.weight.size * groups // parts > _LARGEST_DENSE and (parts < groups or node.is_depthwise)
         ):
             continue
@@ -81,8 +81,8 @@ def _regrouped(node: ops.Conv) -> list[Node]:
             source = build.narrow(x, 3, part * inputs, inputs)
             piece = build.reconv(node, source, weight=node.weight[rows], bias=bias, groups=groups // parts)
             convs.append(build.reconv(piece, weight=dense_weight(piece), groups=1))
-        ways.append(build.concat(convs, 3))
-    return ways
+        candidates.append(build.concat(convs, 3))
+    return candidates
 
 
 def _subsampled(node: ops.Conv) -> Node:

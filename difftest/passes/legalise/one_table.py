@@ -13,7 +13,7 @@ from difftest.passes.base import Kind, rewrite
 from difftest.passes.optimise.fold_scales import as_affine
 
 
-@rewrite(Kind.LOWERS, "makes a function of one tensor a single lookup table")
+@rewrite(Kind.LEGALISES, "makes a function of one tensor a single lookup table")
 def PASS(node: Node, graph: Graph) -> list[Node]:
     if node.dtype != "float32" or (source := _source(node, graph)) is None:
         return []

@@ -20,7 +20,7 @@ from difftest.targets.legality import LANES
 _SMALLEST = 128
 
 
-@rewrite(Kind.LOWERS, "brings an elementwise operator down to rank 4")
+@rewrite(Kind.LEGALISES, "brings an elementwise operator down to rank 4")
 def PASS(node: Node, graph: Graph) -> list[Node]:
     if node.dtype != "float32" or (node.size < _SMALLEST and node.rank <= 4):
         return []

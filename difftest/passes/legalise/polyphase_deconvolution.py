@@ -20,22 +20,22 @@ from difftest.passes.base import Kind, rewrite
 _MOST_SAMPLES = 4
 
 
-@rewrite(Kind.LOWERS, "runs a transposed convolution as ordinary ones")
+@rewrite(Kind.LEGALISES, "runs a transposed convolution as ordinary ones")
 def PASS(node: Node, graph: Graph) -> list[Node]:
     if not isinstance(node, ops.Deconv):
         return []
     height, (step, column_step) = node.shape[1], node.stride
-    ways = [_rows(node, 0, height, dense=True)]
+    candidates = [_rows(node, 0, height, dense=True)]
     if node.is_depthwise and node.shape[3] == node.groups:
-        ways.append(_rows(node, 0, height, dense=False))
+        candidates.append(_rows(node, 0, height, dense=False))
     if height % step or node.shape[2] % column_step:
         # Cropping to an odd size needs the result twice in memory, unless it is made in bands.
         bands = [count for count in (2, 4, 8, 16) if count * step <= height]
-        ways += [in_bands(height, count, step, partial(_rows, node, dense=True)) for count in bands]
-        ways += [_sample_by_sample(node, count) for count in bands[-2:] if 1 < node.shape[0] <= _MOST_SAMPLES]
+        candidates += [in_bands(height, count, step, partial(_rows, node, dense=True)) for count in bands]
+        candidates += [_sample_by_sample(node, count) for count in bands[-2:] if 1 < node.shape[0] <= _MOST_SAMPLES]
     if node.shape[0] > 1 and node.reach[0] <= step and min(node.padding[:2]) >= 0:
-        ways.append(_as_one_image(node))
-    return ways
+        candidates.append(_as_one_image(node))
+    return candidates
 
 
 def _sample_by_sample(node: ops.Deconv, count: int) -> Node:

@@ -15,7 +15,7 @@ from difftest.passes._parts import total
 from difftest.passes.base import Kind, rewrite
 
 
-@rewrite(Kind.LOWERS, "takes two operators where ExecuTorch takes four")
+@rewrite(Kind.LEGALISES, "takes two operators where ExecuTorch takes four")
 def PASS(node: Node, graph: Graph) -> list[Node]:
     if not isinstance(node, ops.Prelu):
         return []

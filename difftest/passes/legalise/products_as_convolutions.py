@@ -22,7 +22,7 @@ from difftest.targets.legality import is_primitive
 _MOST_COLUMNS = 16
 
 
-@rewrite(Kind.LOWERS, "runs a matrix product as a convolution")
+@rewrite(Kind.LEGALISES, "runs a matrix product as a convolution")
 def PASS(node: Node, graph: Graph) -> list[Node]:
     if isinstance(node, ops.Linear):
         x, weight = node.inputs[0], node.weight
@@ -35,24 +35,26 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
     a, b = node.inputs
     if isinstance(b, ops.Const) and math.prod(b.shape[:-2]) == 1:
         return [build.linear(a, b.value.reshape(b.shape[-2:]).T)]
-    ways = [] if is_primitive(node) else [_batched(node)]
+    candidates = [] if is_primitive(node) else [_batched(node)]
     if isinstance(a, ops.Const) and math.prod(a.shape[:-2]) == 1:
-        ways.insert(0, along(b, b.rank - 2, lambda x: build.linear(x, a.value.reshape(a.shape[-2:]))))
+        candidates.insert(0, along(b, b.rank - 2, lambda x: build.linear(x, a.value.reshape(a.shape[-2:]))))
     if a.shape[-2] == 1:
-        ways.append(_summed(build.reshape(a, (*a.shape[:-2], -1, 1)), b, -2, node))
+        candidates.append(_summed(build.reshape(a, (*a.shape[:-2], -1, 1)), b, -2, node))
     elif b.shape[-1] == 1:
-        ways.append(_summed(a, build.reshape(b, (*b.shape[:-2], 1, -1)), -1, node))
+        candidates.append(_summed(a, build.reshape(b, (*b.shape[:-2], 1, -1)), -1, node))
     elif a.shape[-1] == 1:
-        ways.append(build.binary(ops.Mul, a, b))
+        candidates.append(build.binary(ops.Mul, a, b))
     elif not is_primitive(node) or node.shape[-1] > node.shape[-2]:
         # Vela's cost grows with the number of columns, so the transposed product may be the cheaper one.
         swap = [*range(node.rank - 2), node.rank - 1, node.rank - 2]
-        ways.append(build.transpose(_batched(build.matmul(build.transpose(b, swap), build.transpose(a, swap))), swap))
+        candidates.append(
+            build.transpose(_batched(build.matmul(build.transpose(b, swap), build.transpose(a, swap))), swap)
+        )
     if math.prod(b.shape[:-2]) == 1 < math.prod(a.shape[:-2]):
-        ways.append(_tiled(node))  # Vela fills its blocks better with a batch than with one long column of rows.
+        candidates.append(_tiled(node))  # Vela fills its blocks better with a batch than with one long column of rows.
     if min(*a.shape[-2:], b.shape[-1]) > 1 and b.shape[-1] <= _MOST_COLUMNS and a.shape[:-2] == node.shape[:-2]:
-        ways.append(_by_columns(node))
-    return ways
+        candidates.append(_by_columns(node))
+    return candidates
 
 
 def _by_columns(node: Node) -> Node:

@@ -27,7 +27,7 @@ Blend = np.ndarray
 Form = Literal["dense", "repeated", "apart"]
 
 
-@rewrite(Kind.LOWERS, "moves a resize to the NPU")
+@rewrite(Kind.LEGALISES, "moves a resize to the NPU")
 def PASS(node: Node, graph: Graph) -> list[Node]:
     if not isinstance(node, ops.Resize):
         return []
@@ -49,13 +49,13 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
         return build.window(_phased(bordered, rows, columns, centre, size, form), [0] * 4, shape)
 
     forms: list[Form] = ["dense", "repeated"] if x.shape[3] * len(columns) <= _WIDEST_DENSE else ["repeated"]
-    ways = [band(0, node.shape[axis], form) for form in forms]
+    candidates = [band(0, node.shape[axis], form) for form in forms]
     if nearest:
         wider = build.concat([copied(x) for _ in columns], 3) if len(columns) > 1 else x
-        ways.append(interleave([copied(wider) for _ in rows] if len(rows) > 1 else [wider], len(columns)))
+        candidates.append(interleave([copied(wider) for _ in rows] if len(rows) > 1 else [wider], len(columns)))
     banded: list[Form] = [forms[0], "apart"] if x.shape[3] >= LANES and len(columns) > 1 else forms[:1]
     bands = [count for count in (_FEWEST_BANDS, 8, 16) if count <= x.shape[axis]] or [2] * (x.shape[axis] > 1)
-    return ways + [
+    return candidates + [
         in_bands(node.shape[axis], count, phases, partial(band, form=form), axis) for form in banded for count in bands
     ]
 

@@ -17,7 +17,7 @@ from difftest.passes.optimise.fold_scales import as_affine
 from difftest.targets.legality import LANES
 
 
-@rewrite(Kind.LOWERS, "takes one operator, with one rounding")
+@rewrite(Kind.LEGALISES, "takes one operator, with one rounding")
 def PASS(node: Node, graph: Graph) -> list[Node]:
     if isinstance(node, ops.Neg) and not node.rank:
         return [build.binary(ops.Mul, node.inputs[0], -1.0)]
@@ -39,7 +39,7 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
         conv = build.conv(image, np.resize(scale, (depth, 1, 1, 1)), np.resize(shift, depth), groups=depth)
         return build.reshape(like(node, conv), node.shape)
 
-    ways = list(map(convolved, images))
+    candidates = list(map(convolved, images))
     if isinstance(node, ops.Affine | ops.Neg) and not shift.any():
-        ways.append(build.binary(ops.Mul, x, scale[:period]).asking(Request(bits=8) | node.request))
-    return ways
+        candidates.append(build.binary(ops.Mul, x, scale[:period]).asking(Request(bits=8) | node.request))
+    return candidates

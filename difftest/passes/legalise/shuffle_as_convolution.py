@@ -17,7 +17,7 @@ from difftest.passes.base import Kind, rewrite
 _WIDEST_DENSE = 1024
 
 
-@rewrite(Kind.LOWERS, "replaces a rank-6 transpose")
+@rewrite(Kind.LEGALISES, "replaces a rank-6 transpose")
 def PASS(node: Node, graph: Graph) -> list[Node]:
     if not isinstance(node, ops.Shuffle):
         return []
@@ -26,9 +26,9 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
     rows, width, deep = small.shape[0] * small.shape[1], small.shape[2], small.shape[3]
     if isinstance(node, ops.SpaceToDepth):
         moved = build.transpose(build.reshape(x, (rows, block, width, block, -1)), (0, 2, 4, 1, 3))
-        ways = [build.reshape(moved, node.shape)]
+        candidates = [build.reshape(moved, node.shape)]
         if deep <= _WIDEST_DENSE:
-            ways.insert(
+            candidates.insert(
                 0,
                 moving(
                     build.conv(
@@ -36,19 +36,23 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
                     )
                 ),
             )
-        return ways
+        return candidates
 
     picks = np.arange(deep).reshape(-1, block, block).transpose(1, 2, 0).reshape(block, -1)
-    ways = [
+    candidates = [
         build.reshape(build.transpose(build.reshape(x, (rows, width, -1, block, block)), (0, 3, 1, 4, 2)), node.shape)
     ]
     if deep <= _WIDEST_DENSE:
-        ways.insert(0, interleave([moving(build.conv(x, np.eye(deep)[pick, None, None])) for pick in picks], block))
+        candidates.insert(
+            0, interleave([moving(build.conv(x, np.eye(deep)[pick, None, None])) for pick in picks], block)
+        )
     conv = x.inputs[0] if isinstance(x, ops.Unary) and graph.only_user(x.inputs[0]) else x
     if isinstance(conv, ops.Conv) and conv.groups == 1 and graph.only_user(x):
         biases = [None if conv.bias is None else conv.bias[pick] for pick in picks]
         phases = [
             build.reconv(conv, weight=conv.weight[pick], bias=bias) for pick, bias in zip(picks, biases, strict=True)
         ]
-        ways.insert(0, interleave([phase if conv is x else x.resized(phase.shape, phase) for phase in phases], block))
-    return ways
+        candidates.insert(
+            0, interleave([phase if conv is x else x.resized(phase.shape, phase) for phase in phases], block)
+        )
+    return candidates

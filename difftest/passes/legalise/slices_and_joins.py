@@ -19,7 +19,7 @@ from difftest.passes.base import Decline, Kind, rewrite
 from difftest.targets.legality import LANES, LONGEST_AXIS, is_primitive
 
 
-@rewrite(Kind.LOWERS, "moves data with slices and concatenations on the NPU")
+@rewrite(Kind.LEGALISES, "moves data with slices and concatenations on the NPU")
 def PASS(node: Node, graph: Graph) -> list[Node]:
     if node.dtype != "float32" or not node.inputs:
         return []
@@ -48,12 +48,15 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
         case ops.Flip():
             axis, *others = node.axes
             flipped = build.reshape(build.flip(around(x, axis, axis), [2]), x.shape)
-            return [build.flip(way, others) for way in [flipped, *picked(x, axis, np.arange(x.shape[axis])[::-1])]]
+            return [
+                build.flip(candidate, others)
+                for candidate in [flipped, *picked(x, axis, np.arange(x.shape[axis])[::-1])]
+            ]
         case ops.Gather() if isinstance(node.inputs[1], ops.Const):
-            ways = picked(x, node.axis, node.inputs[1].value.reshape(-1))
-            if not ways:
+            candidates = picked(x, node.axis, node.inputs[1].value.reshape(-1))
+            if not candidates:
                 raise Decline("the indices are too many to write as slices or as a matrix")
-            return [build.reshape(way, node.shape) for way in ways]
+            return [build.reshape(candidate, node.shape) for candidate in candidates]
         case ops.Gather():
             raise Decline("the U55 cannot gather by indices that it computes or is given")
     return []
@@ -112,19 +115,19 @@ def _padded(node: ops.Pad) -> list[Node]:
         return build.concat(runs_of(x, place, (positions[:, None] * width + np.arange(width)).reshape(-1)), place)
 
     axes = [axis for axis, pair in enumerate(node.pads) if any(pair)]
-    ways = []
+    candidates = []
     for order in dict.fromkeys([tuple(axes), tuple(axes[::-1])]):
         x = node.inputs[0]
         for axis in order:
             x = grown(x, axis, axis, 1)
-        ways.append(x)
+        candidates.append(x)
     if node.rank == 4 and set(axes) <= {1, 2} and node.shape[3] % LANES:
         # Vela rounds a few channels up to 16 in memory, but not if they are stored as whole rows.
         x = node.inputs[0]
         rows = build.reshape(x, (1, x.shape[0], x.shape[1], -1))
         as_rows = build.reshape(grown(grown(rows, 2, 3, x.shape[3]), 1, 2, 1), node.shape)
-        return [as_rows, *ways] if node.shape[3] < LANES else [*ways, as_rows]
-    return ways
+        return [as_rows, *candidates] if node.shape[3] < LANES else [*candidates, as_rows]
+    return candidates
 
 
 def _tiled(node: Node) -> list[Node]:
@@ -135,7 +138,7 @@ def _tiled(node: Node) -> list[Node]:
             whole, rest = divmod(min(node.shape[axis], 4 * x.shape[axis]), x.shape[axis])
             parts = [x] * whole + ([build.narrow(x, axis, 0, rest)] if rest else [])
             x = build.concat([copied(part) for part in parts], axis)
-    ways = [x]
+    candidates = [x]
     if all(before in (1, after) for before, after in zip(node.inputs[0].shape, node.shape, strict=True)):
-        ways.append(build.binary(ops.Maximum, node.inputs[0], np.full(node.shape, -np.inf)))
-    return ways
+        candidates.append(build.binary(ops.Maximum, node.inputs[0], np.full(node.shape, -np.inf)))
+    return candidates

@@ -24,12 +24,12 @@ from difftest.targets.legality import LONGEST_POOL, LONGEST_STRIDE, is_primitive
 _MOST_LINES = 16
 
 
-@rewrite(Kind.LOWERS, "moves a large pool to the NPU")
+@rewrite(Kind.LEGALISES, "moves a large pool to the NPU")
 def PASS(node: Node, graph: Graph) -> list[Node]:
     if not isinstance(node, ops.Pool):
         return []
     x, kernel, stride, padding = node.inputs[0], node.kernel, node.stride, node.padding
-    ways = []
+    candidates = []
     if node.shape[1:3] == (1, 1):
         seen = [min(kernel[a] - padding[2 * a], x.shape[1 + a]) for a in range(2)]
         window = build.window(x, [0] * 4, (x.shape[0], *seen, x.shape[3]))
@@ -37,9 +37,9 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
             [build.reduce(ops.Mean, window, [1, 2])] if isinstance(node, ops.AvgPool) else _whole_maximum(node, window)
         )
     if isinstance(node, ops.AvgPool):
-        ways.append(_as_convolution(node))
+        candidates.append(_as_convolution(node))
     elif any(padding) and not is_primitive(node):
-        ways.append(
+        candidates.append(
             build.pool(
                 type(node), build.pad(x, [(0, 0), padding[:2], padding[2:], (0, 0)], value=-np.inf), kernel, stride
             )
@@ -47,17 +47,17 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
     elif max(kernel) > LONGEST_POOL:
         near = [min(size, LONGEST_POOL) for size in kernel]
         rest = [size - part + 1 for size, part in zip(kernel, near, strict=True)]
-        ways.append(build.pool(type(node), build.pool(type(node), x, near, (1, 1)), rest, stride))
+        candidates.append(build.pool(type(node), build.pool(type(node), x, near, (1, 1)), rest, stride))
     if isinstance(node, ops.MaxPool):
-        ways += _one_line(node)
+        candidates += _one_line(node)
     if not any(padding):
-        ways += _in_blocks(node) + _as_reduction(node) + _line_by_line(node) + _window_by_window(node)
+        candidates += _in_blocks(node) + _as_reduction(node) + _line_by_line(node) + _window_by_window(node)
         if isinstance(node, ops.MaxPool) and max(stride) > LONGEST_STRIDE and not is_primitive(node):
-            ways.append(_subsampled(node))
+            candidates.append(_subsampled(node))
     if isinstance(node, ops.MaxPool) and min(kernel) > 2:
         rows = build.pool(type(node), x, (kernel[0], 1), (stride[0], 1), (*padding[:2], 0, 0))
-        ways.append(build.pool(type(node), rows, (1, kernel[1]), (1, stride[1]), (0, 0, *padding[2:])))
-    return ways
+        candidates.append(build.pool(type(node), rows, (1, kernel[1]), (1, stride[1]), (0, 0, *padding[2:])))
+    return candidates
 
 
 def _whole_maximum(node: ops.Pool, window: Node) -> list[Node]:
@@ -106,7 +106,7 @@ def _subsampled(node: ops.Pool) -> Node:
 
 def _line_by_line(node: ops.Pool) -> list[Node]:
     """Before a long stride, Vela copies the input to crop it; one pool for each line reads its slice directly."""
-    ways = []
+    candidates = []
     for axis, other in ((0, 1), (1, 0)):
         count, step, size = node.shape[1 + axis], node.stride[axis], node.kernel[axis]
         across = 1 if node.shape[1 + other] == 1 else node.stride[other]
@@ -115,13 +115,15 @@ def _line_by_line(node: ops.Pool) -> list[Node]:
             lines = [build.narrow(node.inputs[0], 1 + axis, line * step, size) for line in range(count)]
             if node.shape[1 + other] == 1:
                 lines = [build.narrow(line, 1 + other, 0, node.kernel[other]) for line in lines]
-            ways.append(build.concat([build.pool(type(node), line, node.kernel, stride) for line in lines], 1 + axis))
+            candidates.append(
+                build.concat([build.pool(type(node), line, node.kernel, stride) for line in lines], 1 + axis)
+            )
             if axis == 0 and count < count * node.shape[0] <= _MOST_LINES:
                 # Nor does a pool on a batch write straight into the result.
                 singles = [build.narrow(line, 0, sample, 1) for sample in range(node.shape[0]) for line in lines]
                 pools = [build.pool(type(node), single, node.kernel, stride) for single in singles]
-                ways.append(build.reshape(build.concat(pools, 1), node.shape))
-    return ways
+                candidates.append(build.reshape(build.concat(pools, 1), node.shape))
+    return candidates
 
 
 def _window_by_window(node: ops.Pool) -> list[Node]:

@@ -26,7 +26,7 @@ _MOST_PARTS = 32
 _DEEPEST_DENSE = 64
 
 
-@rewrite(Kind.LOWERS, "reduces with a convolution or a pool, in a scale of its own")
+@rewrite(Kind.LEGALISES, "reduces with a convolution or a pool, in a scale of its own")
 def PASS(node: Node, graph: Graph) -> list[Node]:
     if not isinstance(node, ops.Summation | ops.ExtremeValue):
         return []
@@ -41,14 +41,16 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
     if first > axes[0]:
         runs = [[a for a in axes if a < first], [a for a in axes if a >= first]]
         return [_then(node, build.reduce(type(node), x, one), other) for one, other in (runs, runs[::-1])] + by_parts
-    ways = [build.reshape(way, node.shape) for way in _ways(node, around(x, first, axes[-1]))] + by_parts
+    candidates = [
+        build.reshape(candidate, node.shape) for candidate in _candidates(node, around(x, first, axes[-1]))
+    ] + by_parts
     # As the default, so that the search sees the memory of one slice while another is still undecided.
     is_long_slice = (
         not isinstance(node, ops.Amax)
         and isinstance(x, ops.Slice)
         and 1 < x.shape[axes[0]] / LARGEST_KERNEL <= _MOST_PARTS
     )
-    return [_summed_by_parts(node), *ways] if is_long_slice else ways
+    return [_summed_by_parts(node), *candidates] if is_long_slice else candidates
 
 
 def _by_parts(node: ops.Reduction, parts: int) -> Node:
@@ -92,7 +94,7 @@ def _window(node: Node, x: Node, kernel: tuple[int, int], count: int | None = No
     return like(node, build.conv(x, np.full((x.shape[3], *kernel, 1), share), groups=x.shape[3]))
 
 
-def _ways(node: ops.Reduction, rows: Node) -> Iterator[Node]:
+def _candidates(node: ops.Reduction, rows: Node) -> Iterator[Node]:
     """`rows` is [1, before, along, after]."""
     x, (_, before, count, depth) = node.inputs[0], rows.shape
     tallest, longest = (LONGEST_POOL, LONGEST_POOL) if isinstance(node, ops.Amax) else (TALLEST_KERNEL, LARGEST_KERNEL)

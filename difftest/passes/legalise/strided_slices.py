@@ -17,7 +17,7 @@ from difftest.passes.base import Kind, rewrite
 from difftest.targets.legality import LONGEST_STRIDE
 
 
-@rewrite(Kind.LOWERS, "takes a strided slice with fewer copies")
+@rewrite(Kind.LEGALISES, "takes a strided slice with fewer copies")
 def PASS(node: Node, graph: Graph) -> list[Node]:
     if not isinstance(node, ops.Slice) or node.dtype != "float32" or set(node.steps) == {1}:
         return []
@@ -38,22 +38,22 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
         x, [(-first, first + count * step - size) if a == axis else (0, 0) for a, size in enumerate(x.shape)]
     )
     offset = start - first
-    ways = []
+    candidates = []
     if offset < step:
         if axis + 1 < x.rank:
             merged = build.reshape(blocks, (*x.shape[:axis], count, -1, *x.shape[axis + 2 :]))
-            ways.append(finished(build.narrow(merged, axis + 1, offset * x.shape[axis + 1], x.shape[axis + 1])))
+            candidates.append(finished(build.narrow(merged, axis + 1, offset * x.shape[axis + 1], x.shape[axis + 1])))
         else:
-            ways.append(finished(build.narrow(build.reshape(blocks, (1, -1, count, step)), 3, offset, 1)))
+            candidates.append(finished(build.narrow(build.reshape(blocks, (1, -1, count, step)), 3, offset, 1)))
     span = build.narrow(x, axis, start, (count - 1) * step + 1)
     if x.rank == 4 and steps[0] == steps[3] == 1 and max(steps) <= LONGEST_STRIDE:
         read = build.window(x, starts, [(size - 1) * gap + 1 for size, gap in zip(node.shape, steps, strict=True)])
-        ways.insert(
+        candidates.insert(
             0, moving(build.conv(read, np.ones((read.shape[3], 1, 1, 1)), stride=steps[1:3], groups=read.shape[3]))
         )
     if step <= LONGEST_STRIDE:
-        ways.append(finished(build.pool(ops.MaxPool, around(span, axis, axis), (1, 1), (1, step))))
+        candidates.append(finished(build.pool(ops.MaxPool, around(span, axis, axis), (1, 1), (1, step))))
     if offset >= step:
         longer = build.pad(span, [(0, (step - 1) * (a == axis)) for a in range(x.rank)])
-        ways.append(finished(build.narrow(longer, axis, 0, count, step)))
-    return ways + [finished(way) for way in picked(x, axis, start + np.arange(count) * step)]
+        candidates.append(finished(build.narrow(longer, axis, 0, count, step)))
+    return candidates + [finished(candidate) for candidate in picked(x, axis, start + np.arange(count) * step)]

@@ -18,7 +18,7 @@ from difftest.ir.node import Node, Request
 from difftest.passes.base import Kind, rewrite
 
 
-@rewrite(Kind.LOWERS, "unrolls a recurrent layer for the NPU")
+@rewrite(Kind.LEGALISES, "unrolls a recurrent layer for the NPU")
 def PASS(node: Node, graph: Graph) -> list[dict[Node, Node]]:
     if not isinstance(node, ops.Recurrent):
         return []

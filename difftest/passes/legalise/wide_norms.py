@@ -16,7 +16,7 @@ from difftest.passes.base import Kind, rewrite
 from difftest.quantise.widths import rescaled, wide
 
 
-@rewrite(Kind.LOWERS, "keeps the variance in 16 bits")
+@rewrite(Kind.LEGALISES, "keeps the variance in 16 bits")
 def PASS(node: Node, graph: Graph) -> list[Node]:
     if not isinstance(node, ops.Norm):
         return []

@@ -19,7 +19,7 @@ from difftest.quantise.widths import wide
 _MASKED_BELOW = -1000.0
 
 
-@rewrite(Kind.LOWERS, "keeps the exponentials and their sum in 16 bits")
+@rewrite(Kind.LEGALISES, "keeps the exponentials and their sum in 16 bits")
 def PASS(node: Node, graph: Graph) -> list[Node]:
     if not isinstance(node, ops.Softmax | ops.LogSoftmax):
         return []
@@ -38,13 +38,13 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
     if isinstance(node, ops.LogSoftmax):
         return [build.reshape(binary(ops.Sub, shifted, unary(ops.Log, total)), node.shape)]
     shares = binary(ops.Mul, terms, unary(ops.Reciprocal, total))
-    ways = [shares.asking(Request(bounds=(0.0, 1.0)))]
+    candidates = [shares.asking(Request(bounds=(0.0, 1.0)))]
     if x.shape[3] > 64:
         # A table is a poor reciprocal over a wide range, but the shares' own sum is near 1 and corrects it.
         rough = wide(shares)
         again = binary(ops.Mul, rough, unary(ops.Reciprocal, wide(build.reduce(ops.Sum, rough, last))))
-        ways.insert(0, again.asking(Request(bounds=(0.0, 1.0))))
-    return [build.reshape(way, node.shape) for way in ways]
+        candidates.insert(0, again.asking(Request(bounds=(0.0, 1.0))))
+    return [build.reshape(candidate, node.shape) for candidate in candidates]
 
 
 def _unmasked(x: Node) -> tuple[Node, np.ndarray | None]:

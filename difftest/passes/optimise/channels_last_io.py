@@ -11,7 +11,7 @@ from difftest.ir.node import Node
 from difftest.passes.base import Kind, rewrite
 
 
-@rewrite(Kind.FOLDS, "inputs and outputs are channels last, as in TFLite")
+@rewrite(Kind.FOLDS, "inputs and outputs are channels last, as in TFLite", always=True)
 def PASS(node: Node, graph: Graph) -> list[Graph]:
     orders = (*graph.input_permutations, *graph.output_permutations)
     if node is not graph.nodes[-1] or any(list(order) != sorted(order) for order in orders):

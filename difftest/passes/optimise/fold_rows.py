@@ -28,14 +28,14 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
 def without_row_stride(node: ops.Conv) -> list[Node]:
     if node.stride[0] <= LONGEST_STRIDE:
         return []
-    ways = [_side_by_side(node)] if node.groups == 1 else []
+    candidates = [_side_by_side(node)] if node.groups == 1 else []
     if node.shape[1] <= _MOST_ROWS:
         top, left = corner_of(node)
         same = dict[str, Any](stride=node.stride, dilation=node.dilation, groups=node.groups)
         corners = [(top + row * node.stride[0], left) for row in range(node.shape[1])]
         rows = [conv_at(node.inputs[0], node.weight, node.bias, at, (1, node.shape[2]), **same) for at in corners]
-        ways.append(build.concat([like(node, row) for row in rows], 1))
-    return ways
+        candidates.append(build.concat([like(node, row) for row in rows], 1))
+    return candidates
 
 
 def _side_by_side(node: ops.Conv) -> Node:

@@ -19,7 +19,7 @@ from difftest.targets.legality import LONGEST_STRIDE
 
 _FULL_DEPTH = 32
 _DEEPEST = 128
-_MOST_WAYS = 6
+_MOST_CANDIDATES = 6
 
 
 @rewrite(Kind.SPEEDS)
@@ -34,8 +34,8 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
     if not convs and node.weight.shape[1:3] == node.stride == (1, 1) and not any(node.padding):
         # To a 1x1 convolution all the rows are one, whose length may have a factor.
         convs = _folds(build.reconv(node, build.reshape(node.inputs[0], (1, 1, -1, inputs))))
-    convs = sorted(convs, key=_array_steps)[:_MOST_WAYS]
-    return [build.reshape(way, node.shape) for conv in convs for way in (conv, *without_row_stride(conv))]
+    convs = sorted(convs, key=_array_steps)[:_MOST_CANDIDATES]
+    return [build.reshape(candidate, node.shape) for conv in convs for candidate in (conv, *without_row_stride(conv))]
 
 
 def _folds(node: ops.Conv) -> list[ops.Conv]:

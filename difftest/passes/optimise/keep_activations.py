@@ -12,7 +12,7 @@ from difftest.ir.node import Node
 from difftest.passes.base import Kind, rewrite
 
 
-@rewrite(Kind.FOLDS, "keeps an activation that ExecuTorch drops when its scale is shared")
+@rewrite(Kind.FOLDS, "keeps an activation that ExecuTorch drops when its scale is shared", always=True)
 def PASS(node: Node, graph: Graph) -> list[Node]:
     if not isinstance(node, ops.Clamp) or node.low != 0 or node.explicit:
         return []

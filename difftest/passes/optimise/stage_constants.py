@@ -26,4 +26,7 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
         return []
     staged = build.reshape(build.binary(ops.Maximum, build.reshape(constant, [-1]), least_after(x)), constant.shape)
     whole = build.const(np.broadcast_to(constant.value, node.shape))
-    return [node.on(*(way if operand is constant else operand for operand in node.inputs)) for way in (staged, whole)]
+    return [
+        node.on(*(candidate if operand is constant else operand for operand in node.inputs))
+        for candidate in (staged, whole)
+    ]

@@ -7,6 +7,7 @@ from keras import layers
 
 from difftest.backends.tflite import converter
 from difftest.backends.twin.translate import to_keras
+from difftest.formats.tflite import TfliteFile
 
 
 def run_twin(graph, sample):
@@ -18,10 +19,10 @@ def run_pair(pair, sample):
 
 
 def interpret(model, sample):
-    """Quantise, run TFLite's kernels and dequantise, all by position and by `read_io`."""
+    """Quantise, run TFLite's kernels and dequantise, all by position and by what the file says."""
     interpreter = tf.lite.Interpreter(model_content=model)
     interpreter.allocate_tensors()
-    inputs, outputs = converter.read_io(model)
+    inputs, outputs = TfliteFile(model).io()
     for detail, io, x in zip(interpreter.get_input_details(), inputs, sample, strict=True):
         levels = x if io.scale is None else np.clip(np.round(x / io.scale) + io.zero_point, -128, 127)
         interpreter.set_tensor(detail["index"], levels.astype(io.dtype))

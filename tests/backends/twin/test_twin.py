@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from difftest.backends.tflite.placement import describe, operators
+from difftest.backends.tflite.placement import describe_placement
 from difftest.backends.twin import NoReference
 from difftest.backends.vela import compile_model
 from difftest.models import CORPUS
@@ -77,7 +77,7 @@ def vela(model):
 
 
 def work(model):
-    return Counter(op for op, _ in operators(model) if op not in ("RESHAPE", "EXPAND_DIMS"))
+    return Counter(op.name for op in TfliteFile(model).operators if op.name not in ("RESHAPE", "EXPAND_DIMS"))
 
 
 def noise(*shapes, count=4):
@@ -149,7 +149,7 @@ def test_twin_reaches_the_reference_figures(file, unit, shared, lifted, tensorfl
             module, example = cases[name]()
             graph, samples, _ = lifted(module, noise(*(x.shape for x in example)))
             compiled = vela(tensorflow("converter.convert", graph, samples))
-            assert not describe(compiled.output, compiled.log).cpu_ops, name
+            assert not describe_placement(compiled.output, compiled.log).cpu_ops, name
             ratios[name] = compiled.cycles / (unit * int(cycles.replace(",", "")))
     assert len(ratios) > 10
     assert {name: ratio for name, ratio in ratios.items() if ratio > 1.03} == {}

@@ -18,6 +18,8 @@ from torch.fx.passes.infra.pass_base import PassResult
 from torch.fx.passes.infra.pass_manager import PassManager
 from torch.utils import _pytree as pytree
 
+from difftest.backends.executorch.patches.checked import replacing
+
 _record = _ExportPassBase._fx
 _recompile = fx.GraphModule.recompile
 _run_each_pass = PassManager.__call__
@@ -147,16 +149,16 @@ def _only_for(wanted: Callable[[Any], bool], kind: Any) -> Any:
         needed = any(wanted(node.target) for node in module.graph.nodes if node.op == "call_function")
         return call(self, module) if needed or any(module.children()) else PassResult(module, False)
 
-    return patch.object(kind, "call", call_if_needed)
+    return replacing(kind, "call", call_if_needed)
 
 
 @contextmanager
 def cheaper() -> Iterator[None]:
     with (
-        patch.object(_ExportPassBase, "_fx", _record_from_memory),
-        patch.object(_ExportPassBase.ExportInterpreter, "run_node", _run_node),
-        patch.object(fx.GraphModule, "recompile", _recompile_when_called),
-        patch.object(PassManager, "__call__", _run_passes),
+        replacing(_ExportPassBase, "_fx", _record_from_memory),
+        replacing(_ExportPassBase.ExportInterpreter, "run_node", _run_node),
+        replacing(fx.GraphModule, "recompile", _recompile_when_called),
+        replacing(PassManager, "__call__", _run_passes),
         _only_for(_is_view, view_ops.ReplaceViewOpsWithViewCopyOpsPass),
         _only_for(lambda target: target is torch.ops.aten.t.default, NormalizeTransposePass),
         patch.dict(_results),

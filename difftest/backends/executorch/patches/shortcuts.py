@@ -13,6 +13,7 @@ from torch.export import ExportedProgram, decomp_utils, exported_program
 from torchao.quantization.pt2e.observer import HistogramObserver
 
 from difftest.backends.executorch.patches import retrace
+from difftest.backends.executorch.patches.checked import replacing
 from difftest.support.garbage import no_collection
 
 _list_composites = export_utils._collect_all_valid_cia_ops
@@ -87,5 +88,5 @@ def shortcuts() -> Iterator[None]:
         stack.enter_context(no_collection())
         stack.enter_context(retrace.cheaper())
         for owner, name, replacement in replaced:
-            stack.enter_context(patch.object(owner, name, replacement))
+            stack.enter_context(replacing(owner, name, replacement))
         yield

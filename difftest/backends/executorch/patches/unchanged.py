@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
-from unittest.mock import patch
 
 from executorch.backends.arm import _passes as arm_passes
 from executorch.backends.arm.operator_support import convolution_support, pool_2d_support
@@ -12,6 +11,7 @@ from executorch.exir.dialects._ops import ops as edge_ops
 from executorch.exir.pass_base import PassResult
 from torch import fx
 
+from difftest.backends.executorch.patches.checked import replacing
 from difftest.backends.executorch.table_op import TABLE
 from difftest.targets.legality import fits_padding
 
@@ -105,16 +105,14 @@ def _with_tables(partitioner: Any, *arguments: Any) -> Any:
 def unchanged() -> Iterator[None]:
     with ExitStack() as stack:
         for skipped in _SKIPPED:
-            stack.enter_context(patch.object(skipped, "__call__", lambda _, module: PassResult(module, False)))
+            stack.enter_context(replacing(skipped, "__call__", lambda _, module: PassResult(module, False)))
         for check in _TRUSTED:
-            stack.enter_context(patch.object(check, "is_node_tosa_supported", lambda *_: True))
-        stack.enter_context(patch.object(arm_passes.PropagateViewCopyPermuteDownPass, "__call__", _tidy))
+            stack.enter_context(replacing(check, "is_node_tosa_supported", lambda *_: True))
+        stack.enter_context(replacing(arm_passes.PropagateViewCopyPermuteDownPass, "__call__", _tidy))
         # These reroute a 16-bit convolution's readers through 32 bits, and fail where its result is int8.
         for step in ("_insert_a16w8_output_branches", "_separate_u55_a16w8_output_rescales"):
-            stack.enter_context(patch.object(arm_passes.RewriteConvPass, step, lambda *_: None))
-        stack.enter_context(
-            patch.object(arm_passes.InsertRescaleInt32Pass, "_get_inputs_rescaled_qparams", _fusable_sum)
-        )
-        stack.enter_context(patch.object(TOSAPartitioner, "_create_operator_support", _with_tables))
-        stack.enter_context(patch.object(arm_passes.ArmPass, "call_operator", _keep_width))
+            stack.enter_context(replacing(arm_passes.RewriteConvPass, step, lambda *_: None))
+        stack.enter_context(replacing(arm_passes.InsertRescaleInt32Pass, "_get_inputs_rescaled_qparams", _fusable_sum))
+        stack.enter_context(replacing(TOSAPartitioner, "_create_operator_support", _with_tables))
+        stack.enter_context(replacing(arm_passes.ArmPass, "call_operator", _keep_width))
         yield

@@ -5,8 +5,8 @@ import struct
 from collections.abc import Mapping
 
 from difftest.errors import InputError
-from difftest.execute.errors import Unsupported, reading
-from difftest.execute.u55.machine import Image, Port
+from difftest.formats.errors import Unsupported, reading
+from difftest.formats.image import Image, Port
 
 SCRATCH, FAST_SCRATCH, PERSISTENT = 1, 2, 5
 _HEADER = struct.Struct("<16sIB11x")

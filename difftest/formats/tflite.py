@@ -4,20 +4,41 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from ethosu.vela.tflite.BuiltinOperator import BuiltinOperator
 from ethosu.vela.tflite.Model import Model
 
 from difftest.errors import InputError
-from difftest.execute.errors import Unsupported, reading
-from difftest.execute.program import TensorSpec
+from difftest.formats.errors import Unsupported, reading
+from difftest.formats.image import TensorSpec
 
 _DTYPES = {0: "f4", 1: "f2", 2: "i4", 3: "u1", 4: "i8", 6: "?", 7: "i2", 8: "c8", 9: "i1", 10: "f8", 12: "u8", 15: "u4"}
+_OPERATORS = {code: name for name, code in vars(BuiltinOperator).items() if name.isupper()}
+_NPU = "ethos-u"
 
 
 class Operator(NamedTuple):
     position: int
-    on_npu: bool
+    name: str
     inputs: list[int]
     outputs: list[int]
+
+    @property
+    def on_npu(self) -> bool:
+        return self.name == _NPU
+
+
+class IOTensor(NamedTuple):
+    """`scale` and `zero_point` are None where the tensor is not quantised."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    scale: float | None
+    zero_point: int | None
+
+
+def _operator_name(code: Any) -> str:
+    builtin = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
+    return code.CustomCode().decode() if builtin == BuiltinOperator.CUSTOM else _OPERATORS.get(builtin, str(builtin))
 
 
 def _vector(table: Any, field: str) -> list[Any]:
@@ -34,16 +55,16 @@ class TfliteFile:
         with reading(".tflite"):
             self._model = model = Model.GetRootAs(content)
             self._buffers = [self._buffer(buffer) for buffer in _vector(model, "Buffers")]
-            npu = [code.CustomCode() == b"ethos-u" for code in _vector(model, "OperatorCodes")]
+            names = list(map(_operator_name, _vector(model, "OperatorCodes")))
             main, *others = _vector(model, "Subgraphs")
-            if any(npu[operator.OpcodeIndex()] for other in others for operator in _vector(other, "Operators")):
+            if any(names[op.OpcodeIndex()] == _NPU for other in others for op in _vector(other, "Operators")):
                 raise Unsupported("an NPU operator inside TFLite control flow is not modelled")
             self._tensors = _vector(main, "Tensors")
             self.inputs: list[int] = _vector(main, "Inputs")
             self.outputs: list[int] = _vector(main, "Outputs")
             self.variables = {index for index, tensor in enumerate(self._tensors) if tensor.IsVariable()}
             self.operators = [
-                Operator(position, npu[op.OpcodeIndex()], _vector(op, "Inputs"), _vector(op, "Outputs"))
+                Operator(position, names[op.OpcodeIndex()], _vector(op, "Inputs"), _vector(op, "Outputs"))
                 for position, op in enumerate(_vector(main, "Operators"))
             ]
 
@@ -60,6 +81,21 @@ class TfliteFile:
         if tensor.Type() not in _DTYPES:
             raise Unsupported(f"passing a tensor of TFLite type {tensor.Type()} is not modelled")
         return TensorSpec(tuple(_vector(tensor, "Shape")), np.dtype(_DTYPES[tensor.Type()]))
+
+    def result_name(self, operator: Operator) -> str:
+        """That of its first output."""
+        return (self._tensors[operator.outputs[0]].Name() or b"").decode() if operator.outputs else ""
+
+    def io(self) -> tuple[list[IOTensor], list[IOTensor]]:
+        """The inputs and the outputs, in the file's order."""
+
+        def described(index: int) -> IOTensor:
+            (shape, dtype), quantisation = self.spec(index), self._tensors[index].Quantization()
+            if quantisation is None or not quantisation.ScaleLength():
+                return IOTensor(shape, dtype.name, None, None)
+            return IOTensor(shape, dtype.name, quantisation.Scale(0), quantisation.ZeroPoint(0))
+
+        return list(map(described, self.inputs)), list(map(described, self.outputs))
 
     def size(self, index: int) -> int:
         shape, dtype = self.spec(index)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ethosu.vela.ethos_u55_regs.ethos_u55_regs import cmd0, cmd1
 
 from difftest.errors import InputError
-from difftest.execute.errors import Unsupported, reading
+from difftest.formats.errors import Unsupported, reading
 
 _SHORT_COMMANDS = {command.value: command.name for command in cmd0}
 _LONG_COMMANDS = {command.value: command.name for command in cmd1}

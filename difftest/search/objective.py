@@ -1,0 +1,59 @@
+"""The one order in which graphs, plans and compiled programs are ranked."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from difftest.search.goals import Bounds, Goal
+
+_CHANCE_DB = 1.0
+
+
+class Cost(NamedTuple):
+    cpu_ops: int
+    cycles: int = 0
+    sram_bytes: int = 0
+    ram_bytes: int = 0
+    file_bytes: int = 0
+    # Cycles that it is worth paying to be rid of the average pools, whose results keep their input's coarser scale.
+    handicap: int = 0
+
+
+class Excess(NamedTuple):
+    """How far figures are out of bounds, the weightiest first."""
+
+    budget: float
+    missed: float  # how many of the bounds of parity
+    short_db: float
+    cost: float
+
+
+# What each goal makes as small as it can.
+_MEASURES: dict[Goal, Callable[[Cost], float]] = {
+    "speed": lambda cost: cost.cycles + cost.handicap,
+}
+
+
+@dataclass(frozen=True)
+class Objective:
+    bounds: Bounds
+    goal: Goal = "speed"
+
+    def rank(self, cost: Cost, each_db: Sequence[float] = (), margin: float = 1.0) -> tuple[float, ...]:
+        """Lower is better: fewer CPU operators, then the bounds, then the goal, which `margin` makes look worse."""
+        return cost.cpu_ops, *self.excess(cost, each_db), _MEASURES[self.goal](cost) * margin
+
+    def excess(self, cost: Cost, each_db: Sequence[float] = ()) -> Excess:
+        """All zeros within bounds. Without `each_db`, accuracy is taken to be."""
+
+        def over(figure: int, bound: int | None) -> float:
+            return 0.0 if bound is None else max(figure / max(bound, 1) - 1, 0.0)
+
+        bounds = self.bounds
+        budget = over(cost.ram_bytes, bounds.sram_budget) + over(cost.file_bytes, bounds.flash_budget)
+        short = max([0.0, *(bound - figure for bound, figure in zip(bounds.sqnr_db or (), each_db, strict=False))])
+        memory, slow = over(cost.sram_bytes, bounds.sram_bytes), over(cost.cycles, bounds.cycles)
+        # Cycles and memory are certain, but a small shortfall on the search's few samples may be chance.
+        missed = (memory > 0) + (slow > 0) + (short > 0) * (0.5 if short < _CHANCE_DB else 1)
+        # Memory comes before cycles, but not before several times the cycles allowed.
+        return Excess(budget, missed, round(short, 1), round(memory + int(slow), 2))
