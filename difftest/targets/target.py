@@ -75,8 +75,8 @@ class Target:
             tuple(extra_flags),
         )
         if config or system_config or memory_mode:  # The defaults are known to be good, and Vela is slow to import.
-            _check_with_vela(target)
             _check_keys(target)
+            _check_with_vela(target)
         return target
 
     @property
@@ -94,8 +94,9 @@ class Target:
         ini = _parser()
         ini.read_string(self.config_text)
 
-        def keys(name: str) -> dict[str, str]:
-            return (keys(ini[name]["inherit"]) if "inherit" in ini[name] else {}) | dict(ini[name])
+        def keys(name: str, *heirs: str) -> dict[str, str]:
+            own = dict(ini[name]) if name in ini and name not in heirs else {}
+            return (keys(own["inherit"], name, *heirs) if "inherit" in own else {}) | own
 
         return keys(f"System_Config.{self.system_config}") | keys(f"Memory_Mode.{self.memory_mode}")
 

@@ -55,7 +55,7 @@ def has_ended(pid):
 
 def test_failures_are_results_and_the_frameworks_stay_apart(workers, cluster, tmp_path):
     assert workers.threads == 2
-    crash = workers.run(script("from difftest import stage; stage.enter('vela'); os.abort()"), 60)
+    crash = workers.run(script("from difftest.support import stage; stage.enter('vela'); os.abort()"), 60)
     assert (crash.symptom, crash.stage, crash.repeatable) == ("crash", "vela", True)
     assert workers.run(script("time.sleep(600)"), 1).symptom == "timeout"
     with pytest.raises(InputError, match="no good"):

@@ -8,7 +8,7 @@ import pytest
 from difftest.errors import InputError
 from difftest.harness.workers import Job, health, local
 
-IN_VELA = "import os, time; from difftest import stage; stage.enter('vela'); "
+IN_VELA = "import os, time; from difftest.support import stage; stage.enter('vela'); "
 
 
 def script(text):

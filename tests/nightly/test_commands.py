@@ -188,7 +188,7 @@ def test_diff_shows_versions_placement_and_errors(difftest, replay, monkeypatch)
         ("nightly --baseline absent.jsonl", "cannot read absent.jsonl"),
         ("dashboard empty.jsonl", "no records"),
         ("dashboard empty.jsonl --out empty.jsonl", "ends in .html"),
-        ("diff damaged.jsonl damaged.jsonl", "cycles is not a number"),
+        ("diff damaged.jsonl damaged.jsonl", "legs.tuned.cycles"),
     ],
 )
 def test_bad_input_is_one_line(difftest, replay, line, words):

@@ -11,6 +11,7 @@ from torch import nn
 from difftest.backends.tflite.placement import describe_placement
 from difftest.backends.twin import NoReference
 from difftest.backends.vela import compile_model
+from difftest.formats.tflite import TfliteFile
 from difftest.models import CORPUS
 from difftest.models.generators.parts import Apply
 from difftest.targets.target import Target
