@@ -4,6 +4,7 @@ Vela's native code can kill the process on a damaged model, so call this from a 
 """
 
 import csv
+import io
 import re
 import sys
 import tempfile
@@ -12,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
 from ethosu.vela import vela
 from tosa.TosaGraph import TosaGraph
 
@@ -61,6 +63,14 @@ class VelaResult:
     macs: int
     layers: list[VelaLayer]
     log: str
+
+    def payloads(self) -> list[bytes]:
+        """The driver payload of each NPU partition."""
+        if self.output[4:8] == _IDENTIFIER["tflite"]:
+            file = TfliteFile(self.output)
+            return [file.data(operator.inputs[0]) for operator in file.operators if operator.on_npu]
+        with np.load(io.BytesIO(self.output)) as parts:
+            return [parts["cmd_data"].tobytes()]
 
 
 def compile_model(

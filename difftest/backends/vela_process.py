@@ -1,15 +1,13 @@
 """Vela in a child process, so that a sketch on which it crashes is only one bad alternative."""
 
-import io
 import os
 import signal
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
-import numpy as np
-
 from difftest.backends.vela import VelaError, VelaResult, compile_model
+from difftest.execute.u55.timing import time_stream
 from difftest.targets.target import Target
 
 _LONGEST_COMPILE_S = 120
@@ -17,16 +15,17 @@ _LONGEST_COMPILE_S = 120
 
 class Figures(NamedTuple):
     cycles: int
+    stream_cycles: int
     sram_bytes: int
     flash_bytes: int
     scratch_bytes: int
     command_bytes: int
 
 
-def _figures(result: VelaResult) -> Figures:
-    with np.load(io.BytesIO(result.output)) as parts:
-        commands = parts["cmd_data"].nbytes
-    return Figures(result.cycles, result.sram_bytes, result.flash_bytes, result.scratch_bytes, commands)
+def _figures(result: VelaResult, target: Target) -> Figures:
+    [payload] = result.payloads()
+    stream = time_stream(payload, target).cycles if target.is_simulated else result.cycles
+    return Figures(result.cycles, stream, result.sram_bytes, result.flash_bytes, result.scratch_bytes, len(payload))
 
 
 class VelaProcess:
@@ -70,7 +69,7 @@ def _serve(pipe: Connection) -> NoReturn:
             signal.alarm(_LONGEST_COMPILE_S)
             try:
                 result = compile_model(tosa, "tosa", target, layers=False)
-                pipe.send(_figures(result))
+                pipe.send(_figures(result, target))
             except VelaError:
                 pipe.send(None)
             signal.alarm(0)

@@ -14,7 +14,7 @@ from difftest.records.schema import Leg, Record
 from difftest.report import explain, words
 from difftest.report.templating import environment
 
-_LEG_KEYS = ("error", "stage", "wrong", "partitions", "cycles", "sram_bytes", "flash_bytes", "sqnr_db")
+_LEG_KEYS = ("error", "stage", "wrong", "partitions", "cycles", "stream_cycles", "sram_bytes", "flash_bytes", "sqnr_db")
 
 
 def render(review: Review) -> str:

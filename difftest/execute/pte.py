@@ -20,6 +20,7 @@ class PteFacts(NamedTuple):
     planned_bytes: int
     scratch_bytes: list[int]  # for each delegate
     cpu_ops: list[str]  # such as "aten::add.out", in execution order; a view computes nothing and is left out
+    copied_bytes: int  # by the runtime, between its planned buffers and each delegate's scratch
 
 
 class Delegate(NamedTuple):
@@ -37,8 +38,10 @@ def describe(data: bytes) -> PteFacts:
     file = PteFile(data)
     with reading(".pte"):
         names = [file.operators[step.index] for step in file.instructions if step.kind == "KernelCall"]
-    scratch = [image.region_sizes[1] for image in file.images()]
-    return PteFacts(sum(file.arena_sizes), scratch, [name for name in names if name != _VIEW])
+    images = file.images()
+    scratch = [image.region_sizes[1] for image in images]
+    copied = sum(port.size for image in images for port in (*image.inputs, *image.outputs))
+    return PteFacts(sum(file.arena_sizes), scratch, [name for name in names if name != _VIEW], copied)
 
 
 def load_pte(data: bytes) -> Program:

@@ -8,11 +8,13 @@ from ethosu.vela.ethos_u55_regs.ethos_u55_regs import cmd0, cmd1
 
 from difftest.errors import InputError
 from difftest.formats.errors import Unsupported, reading
+from difftest.targets.npu import NPUS, Npu
 
 _SHORT_COMMANDS = {command.value: command.name for command in cmd0}
 _LONG_COMMANDS = {command.value: command.name for command in cmd1}
-_NO_EFFECT = {"NPU_OP_IRQ", "NPU_OP_DMA_WAIT", "NPU_OP_KERNEL_WAIT", "NPU_OP_PMU_MASK"}
-_PRODUCTS = {1: "Ethos-U65", 2: "Ethos-U85"}
+_NO_EFFECT = {"NPU_OP_IRQ", "NPU_OP_PMU_MASK"}
+DMA, DMA_WAIT, KERNEL_WAIT = "NPU_OP_DMA_START", "NPU_OP_DMA_WAIT", "NPU_OP_KERNEL_WAIT"
+_PRODUCTS = {0: "Ethos-U55", 1: "Ethos-U65", 2: "Ethos-U85"}
 _CONFIGURE, _COMMANDS, _PADDING = 1, 2, 5
 
 
@@ -26,8 +28,7 @@ def sign_extend(value: int, width: int) -> int:
 
 @dataclass(frozen=True)
 class Stream:
-    macs: int
-    shram_bytes: int
+    npu: Npu
     words: tuple[int, ...]
 
 
@@ -63,21 +64,21 @@ def read_payload(payload: bytes) -> Stream:
             elif action != _PADDING:
                 raise Unsupported(f"driver action {action} is not modelled")
             position += 1
-    if product := bits(configuration, 28, 4):
-        name = _PRODUCTS.get(product, f"NPU product {product}")
-        raise Unsupported(f"the program is compiled for the {name}; only the Ethos-U55 is simulated")
-    macs = 1 << bits(configuration, 0, 4)
-    if not 32 <= macs <= 256:
-        raise InputError(f"the driver payload is damaged: no Ethos-U55 has {macs} MACs")
+    product, macs = bits(configuration, 28, 4), 1 << bits(configuration, 0, 4)
+    name = _PRODUCTS.get(product, f"NPU product {product}")
+    if product > 1:
+        raise Unsupported(f"the program is compiled for the {name}; only the Ethos-U55 and U65 are simulated")
+    if (npu := NPUS.get(f"{name.lower()}-{macs}")) is None:
+        raise InputError(f"the driver payload is damaged: no {name} has {macs} MACs")
     length = bits(words[position], 16, 16) | bits(words[position], 8, 8) << 16
     commands = words[position + 1 : position + 1 + length]
     if len(commands) < length:
         raise InputError("the command stream is truncated")
-    return Stream(macs, 1024 * bits(configuration, 8, 8), commands)
+    return Stream(npu, commands)
 
 
 def operations(stream: Stream) -> Iterator[Command]:
-    """The commands that change memory, in order."""
+    """The commands that change memory or wait, in order."""
     registers: dict[str, int] = {}
     words = enumerate(stream.words)
     for position, word in words:

@@ -15,6 +15,10 @@ class UnwrittenRead(SimulationError):
     """The program reads memory that nothing wrote, so it was miscompiled. The message names the command."""
 
 
+class Illegal(SimulationError):
+    """The program asks for what the hardware does not allow. The message names the register or the missing wait."""
+
+
 class Unsupported(SimulationError):
     """The program uses something that is not modelled. The message names it."""
 

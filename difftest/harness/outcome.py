@@ -42,7 +42,7 @@ def assemble(source: Source, facts: Facts | None, settings: Settings, legs: dict
     tuned = results["tuned"]
     judgement = verdict.judge(tuned, tflite)
     finding = usable.judge(tuned, facts, settings.min_sqnr)
-    if not target.is_u55:
+    if not target.is_simulated:
         notes.append(f"There is no simulator for the {target.name}, so numerics are from before Vela.")
     record: Record = {
         "schema": SCHEMA,

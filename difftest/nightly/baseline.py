@@ -14,7 +14,7 @@ from difftest.records.schema import Record
 BASELINE = "baseline.jsonl"
 _RECORD = ("schema", "case", "family", "verdict", "reason", "known_gap", "target", "versions", "operators", "command")
 _LEG = ("error", "stage", "wrong", "partitions", "cpu_ops", "cycles", "sram_bytes", "flash_bytes", "sqnr_db")
-_LEG_DETAIL = ("agreement", "executed_by", "passes", "kept", "layers")
+_LEG_DETAIL = ("stream_cycles", "sketch_cycles", "agreement", "executed_by", "passes", "kept", "layers")
 
 
 def read(path: Path | None = None) -> list[Record]:

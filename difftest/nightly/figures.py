@@ -16,6 +16,7 @@ class LegFigures(NamedTuple):
     sqnr_db: float | None = None
     agreement: float | None = None
     cpu_ops: Sequence[str] = ()
+    stream_cycles: int | None = None
 
     @property
     def priced_cycles(self) -> int | None:
@@ -43,6 +44,10 @@ class Figures(NamedTuple):
         ours, theirs = getattr(self, leg).priced_cycles, self.tflite.priced_cycles
         return ours / theirs if ours and theirs else None
 
+    def stream_ratio(self, leg: str) -> float | None:
+        ours, theirs = getattr(self, leg).stream_cycles, self.tflite.stream_cycles
+        return ours / theirs if self.ratio(leg) and ours and theirs else None
+
 
 class Totals(NamedTuple):
     """A ratio is the geometric mean of a leg's cycles over TFLite's, in the cases where both are priced."""
@@ -54,13 +59,16 @@ class Totals(NamedTuple):
     stock_priced: int
     tuned_ratio: float | None
     tuned_priced: int
+    stock_stream_ratio: float | None = None
+    tuned_stream_ratio: float | None = None
 
     @classmethod
     def of(cls, cases: Collection[Figures]) -> "Totals":
         stock, tuned = ([ratio for case in cases if (ratio := case.ratio(leg))] for leg in ("stock", "tuned"))
         referenced = sum(case.verdict != "no-reference" for case in cases)
         at_parity = sum(case.verdict == "parity" for case in cases)
-        return cls(len(cases), referenced, at_parity, _mean(stock), len(stock), _mean(tuned), len(tuned))
+        streams = (_mean([ratio for case in cases if (ratio := case.stream_ratio(leg))]) for leg in ("stock", "tuned"))
+        return cls(len(cases), referenced, at_parity, _mean(stock), len(stock), _mean(tuned), len(tuned), *streams)
 
 
 def _mean(ratios: list[float]) -> float | None:
@@ -71,4 +79,6 @@ def _leg(leg: Leg | None) -> LegFigures:
     if leg is None or leg["error"]:
         return LegFigures("absent" if leg is None else "failed")
     state, ops = "wrong" if leg["wrong"] else "ok", sorted(each["op"] for each in leg["cpu_ops"])
-    return LegFigures(state, leg["cycles"], leg["sram_bytes"], leg["sqnr_db"], leg.get("agreement"), ops)
+    return LegFigures(
+        state, leg["cycles"], leg["sram_bytes"], leg["sqnr_db"], leg.get("agreement"), ops, leg.get("stream_cycles")
+    )

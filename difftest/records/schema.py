@@ -97,6 +97,9 @@ class Leg(TypedDict, total=False):
     partitions: int | None
     cpu_ops: list[CpuOp]
     cycles: int | None
+    stream_cycles: int | None
+    floor_cycles: int | None  # what the MACs or the bytes moved would take with nothing else in the way
+    copied_bytes: int | None  # of inputs and outputs, by the runtime; in neither count of cycles
     sketch_cycles: int  # what the search took them to be
     macs: int | None
     sram_bytes: int | None

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from difftest.records.schema import Record
+from difftest.records.schema import Leg, Record
 from difftest.report import advice, explain, words
 from difftest.report.templating import environment
 
@@ -36,6 +36,12 @@ def _full_bar(rows: list[explain.LayerRow]) -> int:
     return 2 * tuned if longest > 5 * tuned > 0 else longest
 
 
+def _speed_up(other: Leg, tuned: Leg) -> float:
+    """The lesser of the two counts' gains."""
+    pairs = [(other["cycles"], tuned["cycles"]), (other.get("stream_cycles"), tuned.get("stream_cycles"))]
+    return min(theirs / ours for theirs, ours in pairs if theirs and ours)
+
+
 def _headline(record: Record) -> str:
     tuned = record["legs"]["tuned"]
     if tuned["error"]:
@@ -48,7 +54,7 @@ def _headline(record: Record) -> str:
     if count := len(tuned["cpu_ops"]):
         return f"{count} operator{'s run' if count > 1 else ' runs'} on the CPU. The NPU's part takes {time}."
     ratios = [
-        f"{leg['cycles'] / tuned['cycles']:.2f} times as fast as {title}"
+        f"{_speed_up(leg, tuned):.2f} times as fast as {title}"
         for name, title in (("stock", "stock ExecuTorch"), ("tflite", "TFLite"))
         if (leg := record["legs"].get(name)) and leg["cycles"] and tuned["cycles"] and not leg["cpu_ops"]
     ]

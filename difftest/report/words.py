@@ -49,10 +49,12 @@ def figures(record: Record) -> list[Figure]:
         ("CPU operators", "coverage", lambda leg: str(len(leg["cpu_ops"]))),
         ("NPU partitions", "", lambda leg: str(leg["partitions"])),
         ("NPU cycles", "cycles", lambda leg: f"{_partly(leg)}{leg['cycles']:,}"),
+        ("  from the stream", "", lambda leg: _partly(leg) + _whole(leg.get("stream_cycles"))),
         ("NPU time", "", lambda leg: f"{_partly(leg)}{milliseconds(record, leg)} ms"),
         ("SRAM", "memory", lambda leg: kib(leg["sram_bytes"])),
         ("Flash", "", lambda leg: kib(leg["flash_bytes"])),
         ("Planned memory", "", lambda leg: kib(leg.get("planned_bytes"))),
+        ("Runtime's copies", "", lambda leg: kib(leg.get("copied_bytes"))),
         ("RAM in all", "", lambda leg: kib(leg.get("ram_bytes"))),
         ("File", "", lambda leg: kib(leg.get("file_bytes"))),
         ("SQNR", "numerics", lambda leg: "WRONG " * leg["wrong"] + decibels(leg["sqnr_db"])),
@@ -70,6 +72,10 @@ def figures(record: Record) -> list[Figure]:
         )
         for title, axis, cell in rows
     ]
+
+
+def _whole(figure: int | None) -> str:
+    return "-" if figure is None else f"{figure:,}"
 
 
 def _interval(ends: list[float] | None) -> str:

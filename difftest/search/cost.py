@@ -51,7 +51,7 @@ class Pricer:
         planned = 0 if self._unplanned_io else planned_bytes(graph)
         ram = self._target.ram_bytes(figures.scratch_bytes, figures.sram_bytes, figures.flash_bytes) + planned
         file = figures.flash_bytes + figures.command_bytes + _CONTAINER_BYTES
-        return Cost(cpu_ops, figures.cycles, figures.sram_bytes, ram, file, handicap)
+        return Cost(cpu_ops, figures.cycles, figures.sram_bytes, ram, file, handicap, figures.stream_cycles)
 
 
 def planned_bytes(graph: Graph) -> int:

@@ -1,10 +1,11 @@
-"""Trying each pass at each site, and keeping what Vela prices lower.
+"""Trying each pass at each site, and keeping what is priced lower.
 
 The quick search prices only the neighbourhood of a site, and confirms each pass on the whole model. The careful search
 prices the whole model for every choice, with its memory and accuracy; it is for models that the quick one leaves out
 of bounds.
 """
 
+import math
 from collections.abc import Callable, Container, Sequence
 
 from difftest.ir.graph import Graph
@@ -24,7 +25,8 @@ _LEAST_GAIN = 0.01
 
 class Search:
     def __init__(self, passes: Sequence[Pass], price: Pricer, objective: Objective, judge: Judge | None = None) -> None:
-        self.passes, self.price, self._rank, self.judge = passes, price, objective.rank, judge
+        self.passes, self.price, self.judge = passes, price, judge
+        self._rank, self._allows = objective.rank, objective.allows
         self.journal = Journal()
         self._tried: set[tuple[str, object]] = set()
 
@@ -53,7 +55,8 @@ class Search:
         if not sites:
             return graph
         before, after = self.price(graph), self.price(changed)
-        if each.kind is not Kind.FOLDS and self.judge is None and self._rank(after) > self._rank(before):
+        is_worse = self._rank(after) > self._rank(before) or not (any_required or self._allows(before, after))
+        if each.kind is not Kind.FOLDS and self.judge is None and is_worse:
             self._tried = tried
             changed, sites, any_required = self._sweep(each, graph, whole=True)
             after = self.price(changed)
@@ -101,6 +104,10 @@ class Search:
         costs = [self.price(each) for each in graphs[required:]]
         margins = [1.0 if index == 0 or each.kind is Kind.FOLDS else 1 + _LEAST_GAIN for index in range(len(costs))]
         ranks = [self._rank(cost, margin=margin) for cost, margin in zip(costs, margins, strict=True)]
+        if not required and each.kind is not Kind.FOLDS:
+            ranks = [
+                rank if self._allows(costs[0], cost) else (math.inf,) for rank, cost in zip(ranks, costs, strict=True)
+            ]
         best = self._best(graphs[required:], costs, margins, ranks)
         if required or best:
             return candidates[best - (not required)]
@@ -130,6 +137,8 @@ def _why(old: Cost, new: Cost) -> str:
         return "Vela refuses the rewritten form"
     if new.cycles * (1 + _LEAST_GAIN) >= old.cycles:
         return f"no gain: Vela counts {new.cycles:,} cycles here with it and {old.cycles:,} without"
+    if new.stream_cycles > old.stream_cycles:
+        return f"only Vela's estimate gains: the stream takes {new.stream_cycles:,} cycles, not {old.stream_cycles:,}"
     if new.sram_bytes > old.sram_bytes:
         return (
             f"it would take the model out of bounds, with {new.sram_bytes:,} bytes of SRAM against {old.sram_bytes:,}"

@@ -1,5 +1,6 @@
 """The one order in which graphs, plans and compiled programs are ranked."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -7,6 +8,7 @@ from typing import NamedTuple
 from difftest.search.goals import Bounds, Goal
 
 _CHANCE_DB = 1.0
+_SAME = 1.002  # Within this a count has not changed: its fixed costs move a little with any rewrite.
 
 
 class Cost(NamedTuple):
@@ -17,6 +19,12 @@ class Cost(NamedTuple):
     file_bytes: int = 0
     # Cycles that it is worth paying to be rid of the average pools, whose results keep their input's coarser scale.
     handicap: int = 0
+    stream_cycles: int = 0
+
+    @property
+    def times(self) -> tuple[int, int]:
+        """By Vela's estimate and by the timing model."""
+        return self.cycles + self.handicap, (self.stream_cycles or self.cycles) + self.handicap
 
 
 class Excess(NamedTuple):
@@ -30,7 +38,7 @@ class Excess(NamedTuple):
 
 # What each goal makes as small as it can.
 _MEASURES: dict[Goal, Callable[[Cost], float]] = {
-    "speed": lambda cost: cost.cycles + cost.handicap,
+    "speed": lambda cost: math.sqrt(math.prod(cost.times)),
 }
 
 
@@ -42,6 +50,11 @@ class Objective:
     def rank(self, cost: Cost, each_db: Sequence[float] = (), margin: float = 1.0) -> tuple[float, ...]:
         """Lower is better: fewer CPU operators, then the bounds, then the goal, which `margin` makes look worse."""
         return cost.cpu_ops, *self.excess(cost, each_db), _MEASURES[self.goal](cost) * margin
+
+    def allows(self, old: Cost, new: Cost) -> bool:
+        """A gain in one count of cycles and a loss in the other may be a fault of either, so it is no gain."""
+        needed = (new.cpu_ops, *self.excess(new)) < (old.cpu_ops, *self.excess(old))
+        return needed or self.goal != "speed" or all(b <= a * _SAME for a, b in zip(old.times, new.times, strict=True))
 
     def excess(self, cost: Cost, each_db: Sequence[float] = ()) -> Excess:
         """All zeros within bounds. Without `each_db`, accuracy is taken to be."""

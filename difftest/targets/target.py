@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Literal, Self
 
 from difftest.errors import InputError
+from difftest.targets.npu import NPUS
 
 DEFAULT_TARGET = "ethos-u55-128"
 
@@ -85,8 +86,8 @@ class Target:
         return int(self.name.rpartition("-")[2])
 
     @property
-    def is_u55(self) -> bool:
-        return self.name.startswith("ethos-u55-")
+    def is_simulated(self) -> bool:
+        return self.name in NPUS
 
     @cached_property
     def system(self) -> dict[str, str]:

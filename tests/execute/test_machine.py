@@ -16,7 +16,8 @@ COPY = {"OFM_HEIGHT_M1": 3, "OFM_WIDTH_M1": 3, "OFM_BASE0": 32, "OFM_SCALE": 1, 
 for side in ("IFM", "OFM"):
     COPY |= {f"{side}_{name}": 3 for name in ("WIDTH0_M1", "HEIGHT0_M1")}
     COPY |= {f"{side}_REGION": 1, f"{side}_STRIDE_X": 1, f"{side}_STRIDE_Y": 4}
-COPY["OFM_PRECISION"] = 0x100
+COPY |= {"OFM_PRECISION": 0x100, "OFM_BLK_WIDTH_M1": 3, "OFM_BLK_HEIGHT_M1": 3, "OFM_BLK_DEPTH_M1": 7}
+COPY |= {"IFM_IB_END": 6, "AB_START": 14}
 
 
 def run(operation=0x10005, **changes):

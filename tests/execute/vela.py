@@ -1,4 +1,4 @@
-"""Vela, called directly, in each U55 configuration."""
+"""Vela, called directly, in each configuration of the U55 and the U65."""
 
 import io
 import sys
@@ -11,14 +11,20 @@ from ethosu.vela import vela
 
 from difftest.formats.image import Image, Port
 
+SYSTEMS = {"u55": "Ethos_U55_High_End_Embedded", "u65": "Ethos_U65_High_End"}
+
 
 class Configuration(NamedTuple):
     macs: int = 128
     memory_mode: str = "Shared_Sram"
     optimise: str = "Performance"
+    family: str = "u55"
 
     @classmethod
     def draw(cls, rng):
+        if rng.random() < 0.4:
+            mode = rng.choice(["Shared_Sram", "Dedicated_Sram_384KB"])
+            return cls(int(rng.choice([256, 512])), str(mode), str(rng.choice(["Performance", "Size"])), "u65")
         modes = ["Shared_Sram", "Sram_Only"]
         return cls(
             int(rng.choice([32, 64, 128, 256])), str(rng.choice(modes)), str(rng.choice(["Performance", "Size"]))
@@ -33,9 +39,9 @@ def _compile(model, suffix, configuration, folder, flags=()):
         [
             str(source),
             f"--output-dir={folder}",
-            f"--accelerator-config=ethos-u55-{configuration.macs}",
+            f"--accelerator-config=ethos-{configuration.family}-{configuration.macs}",
             "--config=Arm/vela.ini",
-            "--system-config=Ethos_U55_High_End_Embedded",
+            f"--system-config={SYSTEMS[configuration.family]}",
             f"--memory-mode={configuration.memory_mode}",
             f"--optimise={configuration.optimise}",
             *flags,
@@ -60,5 +66,5 @@ def compile_tosa(graph, configuration):
         fields = zip(*(raw[f"{side}_{field}"] for field in ("region", "offset", "shape", "elem_size")), strict=True)
         return [Port(int(region), int(offset), int(shape.prod() * size)) for region, offset, shape, size in fields]
 
-    sizes = {1: int(raw["scratch_shape"][0])}
+    sizes = {1: int(raw["scratch_shape"][0]), 2: int(raw["scratch_fast_shape"][0])}
     return Image(raw["cmd_data"].tobytes(), raw["weight_data"].tobytes(), sizes, ports("input"), ports("output"))

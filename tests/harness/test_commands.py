@@ -91,7 +91,7 @@ def test_simulate_gives_the_models_answer_through_the_recorded_io(home, compared
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
-        (["compare", "nets.py:small", "nets.py:raises"], "KeyError: 'weights' at nets.py:"),
+        (["compare", "nets.py:raises"], "KeyError: 'weights' at nets.py:"),
         (["compare", "nets.py:small", "./nets.py:small"], "same name"),
         (["compare", "absent.pt2"], "No such file"),
         (["compile", "nets.py:small", "--target", "u55"], "ethos-u55-128"),
@@ -107,6 +107,15 @@ def test_bad_input_is_one_line_and_leaves_earlier_output(home, compared, words, 
     assert (result.returncode, result.stderr.count("\n")) == (2, 1)
     assert cause in result.stderr
     assert (report.stat().st_ino, report.read_bytes()) == before
+
+
+def test_one_refused_model_stops_no_other(home):
+    result = command("compile", "absent.pt2", "nets.py:raises", "nets.py:small", "--out", "mixed")
+    assert (result.returncode, result.stderr.count("difftest: "), (home / "mixed/small/model.h").exists()) == (
+        2,
+        2,
+        True,
+    )
 
 
 @pytest.mark.nightly

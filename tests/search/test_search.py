@@ -124,10 +124,11 @@ def test_an_output_of_float_noise_does_not_bar_every_plan():
 
 
 def test_vela_is_never_asked_to_unroll_thousands_of_pixels(monkeypatch):
-    def checked(graph):
+    def checked(model):
+        graph = model.graph
         unrolled = [np.prod(node.shape[:3]) for node in graph.nodes if max(getattr(node, "stride", [1])) > 3]
         assert max(unrolled, default=0) <= 256
-        return sketch(graph)
+        return sketch(model)
 
     monkeypatch.setattr(cost, "sketch", checked)
     x = ops.Input((), (1, 100, 200, 3))
@@ -167,3 +168,10 @@ def test_required_rewrites_that_never_end_are_an_error():
     endless = Pass("endless", "", Kind.AVOIDS, lambda node, _: [node.on(*node.inputs)] * isinstance(node, ops.Conv))
     with pytest.raises(RuntimeError, match="still change conv"):
         settle(stem(), [endless])
+
+
+def test_a_gain_in_one_count_of_cycles_may_not_be_a_loss_in_the_other():
+    old, objective = Cost(0, 1000, stream_cycles=1000), Objective(Bounds())
+    assert objective.allows(old, old._replace(cycles=500))
+    assert not objective.allows(old, old._replace(cycles=500, stream_cycles=1050))
+    assert not objective.allows(old, old._replace(cycles=1050, stream_cycles=500))

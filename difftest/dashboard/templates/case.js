@@ -7,6 +7,7 @@ function legsTable(each, legs) {
     ["CPU operators", "coverage", (leg) => whole(leg.cpu)],
     ["NPU partitions", "", (leg) => whole(leg.partitions)],
     ["NPU cycles", "cycles", cyclesOf],
+    ["Cycles from the stream", "", (leg) => (leg?.stream_cycles == null ? "-" : whole(leg.stream_cycles))],
     ["SRAM", "memory", (leg) => kib(leg.sram_bytes)],
     ["Flash", "", (leg) => kib(leg.flash_bytes)],
     ["SQNR", "numerics", (leg) => decibels(leg.sqnr_db)],

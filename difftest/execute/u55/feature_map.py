@@ -7,7 +7,7 @@ import numpy as np
 
 from difftest.execute.u55.memory import COMPUTED, UNWRITTEN, Memory
 from difftest.formats.commands import Command, bits, sign_extend
-from difftest.formats.errors import Unsupported
+from difftest.formats.errors import Illegal, Unsupported
 
 Shape = tuple[int, int, int]
 BRICK = 16
@@ -80,6 +80,11 @@ def _pieces(command: Command, name: str, shape: Shape, itemsize: int) -> Iterato
             yield _Piece(where, (*area, rest), (*plane, itemsize), base + bricks * stride_c)
 
 
+def spans(command: Command, name: str, shape: Shape, itemsize: int) -> list[tuple[int, int]]:
+    """From the first byte of each regular part of a map to its last."""
+    return [piece.extent(itemsize) for piece in _pieces(command, name, shape, itemsize)]
+
+
 class FeatureMap:
     def __init__(self, command: Command, memory: Memory, name: str, shape: Shape) -> None:
         if min(shape) < 1 or shape[0] * shape[1] * shape[2] > MAX_ELEMENTS:
@@ -127,15 +132,18 @@ class FeatureMap:
         if missing.size:
             raise self.region.unwritten(f"its {self.name}", missing.size, addresses.size, int(missing[0]))
 
-    def require_no_hazard(self, ofm: "FeatureMap") -> None:
-        """The hardware works block by block, so an OFM may replace its input in place but not straddle it."""
+    def require_no_hazard(self, ofm: "FeatureMap", in_place: bool = True) -> None:
+        """The hardware works block by block, so an OFM may at most replace its input in place, not straddle it."""
         if self.region is not ofm.region or self._span.stop <= ofm._span.start or ofm._span.stop <= self._span.start:
             return
-        if self._pieces == ofm._pieces:
-            return
-        read, written = self._byte_addresses(), ofm._byte_addresses()
-        if not np.array_equal(read, written) and np.isin(read, written, kind="table").any():
-            raise Unsupported(f"an OFM that partly overlaps its {self.name} is not modelled")
+        if self._pieces != ofm._pieces:
+            read, written = self._byte_addresses(), ofm._byte_addresses()
+            if not np.array_equal(read, written):
+                if np.isin(read, written, kind="table").any():
+                    raise Unsupported(f"an OFM that partly overlaps its {self.name} is not modelled")
+                return
+        if not in_place:
+            raise Illegal(f"it writes over its {self.name} in place, which its later blocks still read")
 
     def _states(self) -> Iterator[np.ndarray]:
         size = self.format.dtype.itemsize

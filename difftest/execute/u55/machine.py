@@ -7,14 +7,19 @@ from typing import NamedTuple
 import numpy as np
 
 from difftest.execute.u55.activation import output_stage
+from difftest.execute.u55.dma import dma
 from difftest.execute.u55.elementwise import elementwise
 from difftest.execute.u55.feature_map import FeatureMap
+from difftest.execute.u55.geometry import Geometry
+from difftest.execute.u55.legality import check_dma, check_operation
 from difftest.execute.u55.memory import COMPUTED, SHRAM, Memory, Region
+from difftest.execute.u55.waits import Waits
 from difftest.execute.u55.weights import decode_weights
 from difftest.execute.u55.windowed import Kernel, KernelDecoder, convolution, pool
-from difftest.formats.commands import Command, bits, operations, read_payload
-from difftest.formats.errors import SimulationError, Unsupported
+from difftest.formats.commands import DMA, DMA_WAIT, KERNEL_WAIT, operations, read_payload
+from difftest.formats.errors import SimulationError
 from difftest.formats.image import Image, Port
+from difftest.targets.npu import BANK_BYTES, Npu
 
 Step = Callable[[], None]
 
@@ -26,33 +31,15 @@ class _Plan(NamedTuple):
     outputs: list[np.ndarray]
 
 
-def _dma(command: Command, memory: Memory) -> Step:
-    source_word, target_word = command["DMA0_SRC_REGION"], command["DMA0_DST_REGION"]
-    if bits(source_word, 8, 3) or bits(target_word, 9, 2):
-        raise Unsupported("strided DMA and DMA from SHRAM are not modelled")
-    source = memory[bits(source_word, 0, 3)]
-    target = memory.writable(SHRAM if bits(target_word, 8) else bits(target_word, 0, 3))
-    read = source.span(command["DMA0_SRC"], command["DMA0_LEN"])
-    written = target.span(command["DMA0_DST"], command["DMA0_LEN"])
-    # Lengths are rounded up to 16, so copying unwritten bytes is no fault. Using the copy is.
-    target.state[written] = source.state[read]
-
-    def copy() -> None:
-        target.data[written] = source.data[read]
-
-    copy()  # the planning of later commands reads weights and tables from where they were moved
-    return copy
-
-
-def _operation(command: Command, memory: Memory, macs: int, decode: KernelDecoder) -> Step:
-    shape = (command["OFM_HEIGHT_M1"] + 1, command["OFM_WIDTH_M1"] + 1, command["OFM_DEPTH_M1"] + 1)
-    ofm = FeatureMap(command, memory, "OFM", shape)
+def _operation(geometry: Geometry, memory: Memory, npu: Npu, decode: KernelDecoder) -> Step:
+    command = geometry.command
+    ofm = FeatureMap(command, memory, "OFM", geometry.ofm)
     if command.name == "NPU_OP_ELEMENTWISE":
         compute = elementwise(command, memory, ofm)
     elif command.name == "NPU_OP_POOL":
         compute = pool(command, memory, ofm)
     else:
-        compute = convolution(command, memory, ofm, macs, decode)
+        compute = convolution(command, memory, ofm, npu, decode)
     activate = output_stage(command, memory)
     ofm.mark_written()
     return lambda: ofm.write(activate(compute()))
@@ -65,8 +52,8 @@ class Machine:
 
     @cached_property
     def _plan(self) -> _Plan:
-        image = self._image
-        memory = Memory(image.constants, {**image.region_sizes, SHRAM: self._stream.shram_bytes}, self._shared)
+        image, npu = self._image, self._stream.npu
+        memory = Memory(image.constants, {**image.region_sizes, SHRAM: npu.banks * BANK_BYTES}, self._shared)
 
         def supplied(port: Port) -> np.ndarray:
             region = memory.writable(port.region)
@@ -77,14 +64,21 @@ class Machine:
         inputs = [supplied(port) for port in image.inputs]
         state = [(supplied(port), np.frombuffer(initial, np.uint8)) for port, initial in image.state]
         # The stripes of a cascade share their weights.
-        decode = cache(lambda encoded, layout, peak: Kernel(decode_weights(encoded, layout), peak))
-        steps, outputs, place = [], [], ""
+        decode = cache(lambda streams, layout, peak: Kernel(decode_weights(streams, layout), peak))
+        steps, outputs, place, waits = [], [], "", Waits(npu)
         try:
             for command in operations(self._stream):
                 place = f"{command}: "
-                is_dma = command.name == "NPU_OP_DMA_START"
-                step = _dma(command, memory) if is_dma else _operation(command, memory, self._stream.macs, decode)
-                steps.append((place, step))
+                if command.name in (DMA_WAIT, KERNEL_WAIT):
+                    waits.wait(command)
+                elif command.name == DMA:
+                    check_dma(command, npu)
+                    waits.dma(command)
+                    steps.append((place, dma(command, memory)))
+                else:
+                    check_operation(geometry := Geometry(command), npu)
+                    waits.operation(geometry)
+                    steps.append((place, _operation(geometry, memory, npu, decode)))
                 place = ""
             place = "at NPU_OP_STOP: "
             for position, port in enumerate(image.outputs):

@@ -7,6 +7,7 @@ import numpy as np
 from ethosu import mlw_codec
 
 from difftest.errors import InputError
+from difftest.execute.u55.geometry import round_up
 
 RECORD_BYTES = 10
 _INPUT_GROUP = 8
@@ -21,27 +22,23 @@ class WeightLayout(NamedTuple):
     inputs: int  # 1 for depthwise
     outputs: int
     block_depth: int
-    macs: int
+    lanes: int  # output channels in a micro-block
     wide_input: bool
     depthwise: bool
     part_kernel_first: bool
 
 
-def _round_up(value: int, multiple: int) -> int:
-    return -(-value // multiple) * multiple
-
-
 def _unpack_block(stream: np.ndarray, layout: WeightLayout, taps: int, inputs: int, outputs: int) -> np.ndarray:
     """The block at the head of `stream` as [tap, input, output], with its padding."""
-    lanes = 4 if layout.macs == 32 else 8
-    groups = _round_up(outputs, lanes) // lanes
+    lanes = layout.lanes
+    groups = round_up(outputs, lanes) // lanes
     shape: tuple[int, ...]
     if layout.depthwise:
-        taps = _round_up(taps, 4)
+        taps = round_up(taps, 4)
         shape, order = (1, groups, taps, lanes, 1), (2, 0, 4, 1, 3)
     elif layout.part_kernel_first:
-        taps = _round_up(taps, 2 if layout.wide_input else 4)
-        shape = (_round_up(inputs, _INPUT_GROUP) // _INPUT_GROUP, groups, taps, lanes, _INPUT_GROUP)
+        taps = round_up(taps, 2 if layout.wide_input else 4)
+        shape = (round_up(inputs, _INPUT_GROUP) // _INPUT_GROUP, groups, taps, lanes, _INPUT_GROUP)
         order = (2, 0, 4, 1, 3)
     else:
         shape, order = (groups, taps, 2 if layout.wide_input else 4, lanes, _INPUT_GROUP), (1, 2, 4, 0, 3)
@@ -51,8 +48,17 @@ def _unpack_block(stream: np.ndarray, layout: WeightLayout, taps: int, inputs: i
     return stream[:size].reshape(shape).transpose(order).reshape(taps, -1, groups * lanes)
 
 
-def decode_weights(encoded: bytes, layout: WeightLayout) -> np.ndarray:
-    """Weights as [row, column, input, output]. Arm's codec ends the process if the stream runs out."""
+def decode_weights(streams: tuple[bytes, ...], layout: WeightLayout) -> np.ndarray:
+    """Weights as [row, column, input, output], from one stream for each core. The cores take channels in turn."""
+    weights, cores = np.zeros((*layout.kernel, layout.inputs, layout.outputs), np.int16), len(streams)
+    for core, encoded in enumerate(streams[: layout.outputs]):
+        outputs, block_depth = (len(range(core, count, cores)) for count in (layout.outputs, layout.block_depth))
+        weights[..., core::cores] = _decode(encoded, layout._replace(outputs=outputs, block_depth=block_depth))
+    return weights
+
+
+def _decode(encoded: bytes, layout: WeightLayout) -> np.ndarray:
+    """Arm's codec ends the process if the stream runs out."""
     stream = np.array(mlw_codec.decode(bytearray(encoded)), np.int16)
     weights = np.zeros((*layout.kernel, layout.inputs, layout.outputs), np.int16)
     input_block = 16 if layout.wide_input or layout.part_kernel_first else 32

@@ -4,8 +4,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from difftest.execute.u55.feature_map import MAX_ELEMENTS, FeatureMap
+from difftest.execute.u55.geometry import Geometry
 from difftest.execute.u55.memory import Memory
-from difftest.formats.commands import Command, bits
+from difftest.formats.commands import Command
 from difftest.formats.errors import Unsupported
 
 _NO_UPSCALE, _REPEAT, _ZEROS = 0, 1, 2
@@ -15,16 +16,14 @@ class Window:
     """Geometry, with each pair as (rows, columns)."""
 
     def __init__(self, command: Command, memory: Memory, ofm: FeatureMap, depth: int) -> None:
-        word = command["KERNEL_STRIDE"]
-        self.stride = (1 + bits(word, 1) + 2 * bits(word, 9, 3), 1 + bits(word, 0) + 2 * bits(word, 6, 3))
-        self.dilation = (1 + bits(word, 4), 1 + bits(word, 3))
-        self._reach = (command["KERNEL_HEIGHT_M1"] + 1, command["KERNEL_WIDTH_M1"] + 1)
-        self.kernel = (-(-self._reach[0] // self.dilation[0]), -(-self._reach[1] // self.dilation[1]))
+        geometry = Geometry(command)
+        self.stride, self.dilation = geometry.stride, geometry.dilation
+        self._reach, self.kernel = geometry.reach, geometry.kernel
         self._upscale = command["IFM_UPSCALE"]
         if self._upscale > _ZEROS:
             raise Unsupported(f"upscale mode {self._upscale} is not modelled")
 
-        top, left, bottom, right = (command[f"IFM_PAD_{side}"] for side in ("TOP", "LEFT", "BOTTOM", "RIGHT"))
+        top, left, bottom, right = geometry.padding
         self.padded = any((top, left, bottom, right))
         self._area = tuple((ofm.shape[axis] - 1) * self.stride[axis] + self._reach[axis] for axis in (0, 1))
         if self._area[0] * self._area[1] * depth > MAX_ELEMENTS:
@@ -34,7 +33,9 @@ class Window:
         height, width = (-(-(axis.stop - axis.start) // self._factor) for axis in self._inside)
         self.ifm = FeatureMap(command, memory, "IFM", (height, width, depth))
         self.ifm.require_written(np.outer(*(self._used(axis, ofm.shape[axis]) for axis in (0, 1))))
-        self.ifm.require_no_hazard(ofm)
+        # A later block would read what an earlier one has overwritten.
+        rereads = self._reach != (1, 1) or (geometry.mixes_channels and geometry.block[2] < ofm.shape[2])
+        self.ifm.require_no_hazard(ofm, in_place=not rereads or geometry.blocks == 1)
 
     def _used(self, axis: int, outputs: int) -> np.ndarray:
         """Which IFM rows or columns some tap falls on: a stride can step over ones that were never computed."""

@@ -12,6 +12,7 @@ from difftest.execute.u55.weights import RECORD_BYTES, WeightLayout, decode_reco
 from difftest.execute.u55.window import Window
 from difftest.formats.commands import Command, bits
 from difftest.formats.errors import Unsupported
+from difftest.targets.npu import Npu
 
 Compute = Callable[[], np.ndarray]
 _MAX, _AVERAGE, _REDUCE_SUM = 0, 1, 2
@@ -27,7 +28,12 @@ class Kernel:
         self.weights: np.ndarray = weights.astype(self.dtype)
 
 
-KernelDecoder = Callable[[bytes, WeightLayout, int], Kernel]
+KernelDecoder = Callable[[tuple[bytes, ...], WeightLayout, int], Kernel]
+
+
+def _cores(command: Command) -> tuple[str, ...]:
+    """What each core adds to the names of its registers."""
+    return ("", "1") if command["PARALLEL_MODE"] else ("",)
 
 
 def _accumulator_scaling(command: Command, memory: Memory, depth: int, peak: int, per_channel: bool) -> Function:
@@ -38,8 +44,12 @@ def _accumulator_scaling(command: Command, memory: Memory, depth: int, peak: int
     limit, rounding = 1 << (width - 1), bits(command["OFM_PRECISION"], 14, 2)
     bias = None
     if per_channel:
-        records = memory[command["SCALE_REGION"]].constant(command["SCALE_BASE"], depth * RECORD_BYTES, "its scales")
-        bias, multiplier, shift = decode_records(records)
+        records, cores = np.zeros((depth, RECORD_BYTES), np.uint8), _cores(command)
+        for core, suffix in enumerate(cores[:depth]):
+            own = records[core :: len(cores)]
+            stored = memory[command["SCALE_REGION"]].constant(command[f"SCALE{suffix}_BASE"], own.size, "its scales")
+            own[:] = np.frombuffer(stored, np.uint8).reshape(own.shape)
+        bias, multiplier, shift = decode_records(records.tobytes())
         scale = Scale(multiplier, shift, rounding, peak + magnitude(bias))
     else:
         scale = Scale(command["OFM_SCALE"], command["OFM_SCALE_SHIFT"], rounding, peak)
@@ -54,7 +64,7 @@ def _accumulator_scaling(command: Command, memory: Memory, depth: int, peak: int
     return finish
 
 
-def convolution(command: Command, memory: Memory, ofm: FeatureMap, macs: int, decode: KernelDecoder) -> Compute:
+def convolution(command: Command, memory: Memory, ofm: FeatureMap, npu: Npu, decode: KernelDecoder) -> Compute:
     depthwise, depth = command.name == "NPU_OP_DEPTHWISE", ofm.shape[2]
     window = Window(command, memory, ofm, depth if depthwise else command["IFM_DEPTH_M1"] + 1)
     source = window.ifm.format
@@ -66,13 +76,15 @@ def convolution(command: Command, memory: Memory, ofm: FeatureMap, macs: int, de
         inputs=1 if depthwise else window.ifm.shape[2],
         outputs=depth,
         block_depth=command["OFM_BLK_DEPTH_M1"] + 1,
-        macs=macs,
+        lanes=npu.micro_block[2],
         wide_input=source.dtype.itemsize == 2,
         depthwise=depthwise,
         part_kernel_first=bool(bits(command["KERNEL_STRIDE"], 2)),
     )
-    encoded = memory[command["WEIGHT_REGION"]].constant(command["WEIGHT_BASE"], command["WEIGHT_LENGTH"], "its weights")
-    kernel = decode(encoded, layout, source.peak)
+    places = [(command[f"WEIGHT{core}_BASE"], command[f"WEIGHT{core}_LENGTH"]) for core in _cores(command)[:depth]]
+    kernel = decode(
+        tuple(memory[command["WEIGHT_REGION"]].constant(*each, "its weights") for each in places), layout, source.peak
+    )
     read = window.reader(kernel.dtype)
     finish = _accumulator_scaling(command, memory, depth, kernel.peak, per_channel=True)
     if depthwise:

@@ -12,6 +12,7 @@ from difftest.execute.runtime import missing_kernels
 from difftest.execute.tosa import load_with_tosa
 from difftest.harness.legs.numerics import Stages, scored
 from difftest.harness.legs.result import LegResult, blank_leg
+from difftest.harness.legs.timed import stream_figures
 from difftest.numerics.samples import Batch, Samples
 from difftest.targets.target import Target
 
@@ -38,11 +39,13 @@ def measure(
             "file_bytes": len(lowered.pte),
             "missing_kernels": missing_kernels(facts.cpu_ops),
             "layers": lowered.layers,
+            "copied_bytes": facts.copied_bytes,
             "patches_off": switched_off(),
         }
     )
+    leg.update(stream_figures([delegate.vela for delegate in delegates], target))
     tosa = [delegate.tosa for delegate in delegates]
     files = {"model.pte": lowered.pte} | {f"delegate-{index}.tosa": data for index, data in enumerate(tosa)}
-    compiled = (lambda: load(lowered.pte)) if target.is_u55 else None
+    compiled = (lambda: load(lowered.pte)) if target.is_simulated else None
     stages = Stages(fake_quantised, lambda: load_with_tosa(lowered.pte, tosa), "tosa", compiled)
     return scored(LegResult(leg, files=files), lowered.io, stages, samples)

@@ -10,6 +10,7 @@ def rank(result: LegResult, objective: Objective) -> tuple[float, ...]:
     if leg["error"] or leg["wrong"] or result.search_score is None:
         return (2.0 if leg["error"] else 1.0,)
     figures = leg["cycles"], leg["sram_bytes"], leg["ram_bytes"], leg["file_bytes"]
-    cost = Cost(len(leg["cpu_ops"]), *(figure or 0 for figure in figures))
+    cycles, sram, ram, file = (figure or 0 for figure in figures)
+    cost = Cost(len(leg["cpu_ops"]), cycles, sram, ram, file, stream_cycles=leg["stream_cycles"] or 0)
     cpu_ops, *rest = objective.rank(cost, result.search_score.each_db)
     return 0.0, len(leg.get("missing_kernels", [])), cpu_ops, leg["partitions"] or 0, *rest

@@ -32,6 +32,7 @@ def blank_leg() -> Leg:
         "partitions": None,
         "cpu_ops": [],
         "cycles": None,
+        "stream_cycles": None,
         "sram_bytes": None,
         "flash_bytes": None,
         "ram_bytes": None,

@@ -19,6 +19,7 @@ from difftest.harness.legs import device, own_tflite
 from difftest.harness.legs.numerics import LOSSY_DB, Stages, scored
 from difftest.harness.legs.own_tflite import Binding
 from difftest.harness.legs.result import LegResult, blank_leg, describe, failed
+from difftest.harness.legs.timed import stream_figures
 from difftest.ir.graph import Graph
 from difftest.ir.node import Origin
 from difftest.numerics.samples import Batch, Samples, transposed
@@ -99,13 +100,14 @@ def _measure(model: bytes, binding: Binding, graph: Graph | None, samples: Sampl
             "layers": by_origin((origin if graph else Origin(op=row.op), row) for row, origin in placement.layers),
         }
     )
+    leg.update({**stream_figures([compiled], target), "copied_bytes": 0})
     stage.enter("execute")
     reference, outputs = _sounder_kernels(model, binding, samples.evaluation)
     stages = Stages(
         lambda _: outputs,
         lambda: binding.around(load_kernels(model, reference)),
         "tflite",
-        (lambda: binding.around(load_compiled(compiled.output))) if target.is_u55 else None,
+        (lambda: binding.around(load_compiled(compiled.output))) if target.is_simulated else None,
     )
     return scored(LegResult(leg, files=files), binding.io, stages, samples)
 

@@ -1,0 +1,101 @@
+"""Register values that the NPU does not allow. Run in order, such a stream could still give the right answer here."""
+
+from difftest.execute.u55.dma import Transfer
+from difftest.execute.u55.geometry import Geometry, round_up
+from difftest.execute.u55.memory import SHRAM
+from difftest.formats.commands import Command, bits, sign_extend
+from difftest.formats.errors import Illegal
+from difftest.targets.legality import LARGEST_KERNEL, LONGEST_POOL, LONGEST_STRIDE, MOST_PADDING, TALLEST_KERNEL
+from difftest.targets.npu import BANK_BYTES, LARGEST_BLOCK, LARGEST_SUB_KERNEL, OUTPUT_BANKS, TABLE_BANKS, Npu
+
+_ALIGNMENT = 16
+FIRST_TABLE = 16
+
+
+def check_operation(operation: Geometry, npu: Npu) -> None:
+    _check_block(operation, npu)
+    _check_window(operation)
+    _check_shram(operation, npu)
+    command = operation.command
+    for name, shape in {**operation.inputs, "OFM": operation.ofm}.items():
+        step = _ALIGNMENT if operation.is_bricked(name) else operation.item_bytes(name)
+        strides = ["Y"] * (shape[0] > 1) + (["C"] if operation.is_bricked(name) else ["X"] * (shape[1] > 1))
+        _check_aligned(command, [f"{name}_BASE0", *(f"{name}_STRIDE_{axis}" for axis in strides)], step)
+    if operation.has_weights:
+        _check_aligned(command, ["WEIGHT_BASE", "WEIGHT_LENGTH", "SCALE_BASE", "SCALE_LENGTH"], _ALIGNMENT)
+    signed = bits(command["OFM_PRECISION"], 0)
+    low, high = (
+        sign_extend(command[name], 16) if signed else command[name] for name in ("ACTIVATION_MIN", "ACTIVATION_MAX")
+    )
+    if low > high and operation.item_bytes("OFM") < 4:
+        raise Illegal(f"ACTIVATION_MIN is {low}, above ACTIVATION_MAX, which is {high}")
+
+
+def check_dma(command: Command, npu: Npu) -> None:
+    transfer = Transfer.of(command)
+    if npu.name.startswith("ethos-u55"):
+        if bits(command["DMA0_DST_REGION"], 9, 2):
+            raise Illegal("DMA0_DST_REGION asks for strides, which the Ethos-U55 does not have")
+        _check_aligned(command, ["DMA0_SRC", "DMA0_DST", "DMA0_LEN"], _ALIGNMENT)
+    elif transfer.target_region == SHRAM:
+        _check_aligned(command, ["DMA0_DST", "DMA0_LEN"], _ALIGNMENT)
+
+
+def _check_aligned(command: Command, registers: list[str], step: int) -> None:
+    for register in registers:
+        if command[register] % step:
+            raise Illegal(f"{register} is {command[register]}, and must be aligned to {step} bytes")
+
+
+def _check_block(operation: Geometry, npu: Npu) -> None:
+    axes = zip(("HEIGHT", "WIDTH", "DEPTH"), operation.block, npu.micro_block, LARGEST_BLOCK, strict=True)
+    for name, size, step, most in axes:
+        if size % step or size > most:
+            raise Illegal(f"OFM_BLK_{name}_M1 gives a block size of {size}, not a multiple of {step} up to {most}")
+
+
+def _check_window(operation: Geometry) -> None:
+    for index, (side, amount) in enumerate(zip(("TOP", "LEFT", "BOTTOM", "RIGHT"), operation.padding, strict=True)):
+        if amount > MOST_PADDING[index // 2]:
+            raise Illegal(f"IFM_PAD_{side} is {amount}, and holds at most {MOST_PADDING[index // 2]}")
+    if max(operation.stride) > LONGEST_STRIDE:
+        raise Illegal(f"KERNEL_STRIDE gives strides of {operation.stride}, and the most is {LONGEST_STRIDE}")
+    (height, width), weighted = operation.reach, operation.has_weights
+    tallest, largest = (TALLEST_KERNEL, LARGEST_KERNEL) if weighted else (LONGEST_POOL, LONGEST_POOL**2)
+    if height > tallest or height * width > largest:
+        raise Illegal(f"KERNEL_HEIGHT_M1 and _WIDTH_M1 give {height} x {width}, over {tallest} rows or {largest} taps")
+
+
+def _check_shram(operation: Geometry, npu: Npu) -> None:
+    """Each buffer is held twice, so that one half can be filled while the other is used."""
+    command, (rows, columns, depth) = operation.command, operation.block
+    uses_table = bits(command["ACTIVATION"], 0, 5) >= FIRST_TABLE
+    end = npu.banks - TABLE_BANKS * uses_table
+    input_end, sums_start = command["IFM_IB_END"], command["AB_START"]
+    if not OUTPUT_BANKS < input_end <= sums_start <= end:
+        raise Illegal(f"IFM_IB_END is {input_end} and AB_START {sums_start}, not in order within SHRAM's {end} banks")
+
+    def banks(size: int) -> int:
+        return 2 * -(-size // BANK_BYTES)
+
+    taps = [min(operation.kernel[a], LARGEST_SUB_KERNEL // operation.dilation[a]) for a in (0, 1)]
+    pixels = operation.input_extent(0, rows, taps[0]) * operation.input_extent(1, columns, taps[1])
+    held = min(operation.inputs["IFM"][2], 16) if operation.mixes_channels else -(-depth // npu.cores)
+    needed = banks(pixels * round_up(held * operation.item_bytes("IFM"), 8))
+    limit, register = input_end, "IFM_IB_END"
+    if "IFM2" in operation.inputs and operation.inputs["IFM2"] != (1, 1, 1):
+        limit, register = command["IFM2_IB_START"], "IFM2_IB_START"
+        if limit + needed > input_end:
+            raise Illegal(
+                f"IFM2_IB_START is {limit}, which leaves IFM2 fewer than the {needed} banks of SHRAM that it needs"
+            )
+    if OUTPUT_BANKS + needed > limit:
+        raise Illegal(
+            f"{register} is {limit}, which leaves the IFM fewer than the {needed} banks of SHRAM that it needs"
+        )
+    if operation.kind != "elementwise":
+        sums = min(rows, operation.ofm[0]) * columns * round_up(-(-depth // npu.cores), 8)
+        if sums_start + (needed := banks(sums * (5 if command["ACC_FORMAT"] == 1 else 4))) > end:
+            raise Illegal(
+                f"AB_START is {sums_start}, which leaves the sums fewer than the {needed} banks of SHRAM that they need"
+            )
