@@ -9,8 +9,8 @@ import pytest
 ROOT = Path(__file__).parents[1]
 # Each may import only from those before it.
 ORDER = """
-    errors support records numerics ir targets formats execute quantise backends passes search frontends.aten models
-    frontends report harness fuzz nightly dashboard api script pytest_plugin cli __main__ __init__
+    errors support records numerics ir targets formats execute quantise backends passes adapt search frontends.aten
+    models frontends report harness fuzz nightly dashboard api script pytest_plugin cli __main__ __init__
 """
 LAYERS = ORDER.split()
 MODULES = {

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import tosa_serializer as ts
 
+from difftest.backends.sums import with_sums_expanded
 from difftest.ir import ops
 from difftest.ir.node import Node
 from difftest.ir.windows import extent
@@ -26,7 +27,7 @@ _ZERO_POINT = {8: -5, 16: 0, 32: 0, 48: 0}
 
 def sketch(model: Quantised) -> bytes | None:
     """None if nothing in the graph is for the NPU."""
-    return _Sketch(model).write()
+    return _Sketch(with_sums_expanded(model)).write()
 
 
 class _Sketch:
@@ -138,6 +139,9 @@ class _Sketch:
                 factor = shape[1] // node.inputs[0].shape[1]
                 sizes = [[2 * factor, 2] * 2, [1 - factor] * 2, [factor - 1] * 2]
                 return self._op("RESIZE", [x, *map(self._sizes, sizes)], shape, bits, mode=ts.ResizeMode.NEAREST)
+            case ops.Standardise():
+                offset = self._const(np.arange(shape[-1]).reshape(*[1] * (node.rank - 1), -1), 32)
+                return self._rescale(self._op("SUB", [x, offset], shape, 32), shape, 32, bits, 0.003, shape[-1])
             case ops.Matmul():
                 product = self._op("MATMUL", [*inputs, self._zero(8), self._zero(8)], shape, 32, "MatMul")
                 return self._rescale(product, shape, 32, 8, 0.003)

@@ -24,11 +24,37 @@ SramBudget = Annotated[str | None, _in("Board", "--sram-budget", "SIZE", "The mo
 FlashBudget = Annotated[str | None, _in("Board", "--flash-budget", "SIZE", "The largest .pte, such as 1M.")]
 UnplannedIo = Annotated[bool, _in("Board", "--unplanned-io", None, "Firmware supplies the input and output buffers.")]
 
-Calibration = Annotated[Path | None, _in("Data", "--calibration", "PATH", "Real samples: a .npy, .npz or folder.")]
+Calibration = Annotated[
+    Path | None,
+    _in(
+        "Data",
+        "--calibration",
+        "PATH",
+        "Real samples: a .npy, a .npz, a folder of those or of images or WAV files, or FILE.py:FUNCTION.",
+    ),
+]
 Labels = Annotated[Path | None, _in("Data", "--labels", "FILE", "The samples' classes, for top-1 accuracy.")]
+Preprocess = Annotated[
+    str | None, _in("Data", "--preprocess", "FILE.py:FUNCTION", "Turns a file's path into a sample.")
+]
+SampleRange = Annotated[
+    str | None, _in("Data", "--sample-range", "LOW:HIGH", "What a file's full scale becomes, such as 0:1.")
+]
+SampleSize = Annotated[
+    str | None, _in("Data", "--sample-size", "SIZE", "Resize images to HxW, or cut sounds to a length.")
+]
+State = Annotated[
+    list[str] | None, _in("Data", "--state", "IN=OUT", "An output that feeds an input at the next step. Repeatable.")
+]
 Tflite = Annotated[Path | None, _in("Data", "--tflite", "FILE", "Your int8 .tflite as the reference, not the twin.")]
 
 MinSqnr = Annotated[float | None, _in("Search", "--min-sqnr", "DB", "The least SQNR that you accept.")]
+MaxLoss = Annotated[
+    float | None, _in("Search", "--max-loss", "POINTS", "The most top-1, or --metric, that may be lost.")
+]
+Metric = Annotated[str | None, _in("Search", "--metric", "FILE.py:FUNCTION", "Your own score of outputs and labels.")]
+Goal = Annotated[str, _in("Search", "--goal", "GOAL", "speed (the default), flash, ram or accuracy.")]
+Precision = Annotated[str, _in("Search", "--precision", "WIDTH", "auto (the default), int8 or int16.")]
 KeepIo = Annotated[bool, _in("Search", "--keep-io", None, "Keep the model's own input and output layout.")]
 DisablePass = Annotated[list[str] | None, _in("Search", "--disable-pass", "NAME", "Leave a pass out. Repeatable.")]
 

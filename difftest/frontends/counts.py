@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 STEADY_VALUES = 2000
 _SPANNING_VALUES = 16_000  # With so many normal values, what lies beyond them costs a tenth of int8's rounding.
-_MOST_CALIBRATION = 256
+_FEWEST_CALIBRATION, _MOST_CALIBRATION = 48, 256
 _MOST_SEARCH = 96
 _SIMULATION_SECONDS = 3.0
 _HELD_OUT_SECONDS = 30.0  # for each leg, on a user's own samples
@@ -45,13 +45,18 @@ def for_synthetic(work: Work) -> tuple[int, int, int]:
     return calibration, _within(min(max(evaluation // 4, 8), evaluation * 2 // 3), 2, 32), evaluation
 
 
-def for_given(work: Work, available: int, labelled: bool) -> tuple[int, int, int]:
-    """The same for a user's three or more samples. All that the other two leave are held out, as time allows."""
+def for_given(work: Work, available: int, labelled: bool) -> tuple[int, int, int, int]:
+    """The same for a user's three or more samples. All that the other two leave are held out, as time allows.
+
+    The last count is of spare ones, which the search simulates but no leg executes.
+    """
     search = _within(available // 8, 1, _within(work.affordable, for_synthetic(work)[1], _MOST_SEARCH))
     share = available // 3 if labelled else available - search - max(available // 4, 1)
-    calibration = _within(min(share, 8 * work.affordable), min(share, 32), _MOST_CALIBRATION)
+    calibration = _within(min(share, 8 * work.affordable), min(share, _FEWEST_CALIBRATION), _MOST_CALIBRATION)
     most = min(_HELD_OUT_SECONDS / work.seconds, _MOST_HELD_OUT_VALUES / work.boundary_values)
-    return calibration, search, min(available - calibration - search, max(int(most), 8))
+    evaluation = min(available - calibration - search, max(int(most), 8))
+    spare = min(available - calibration - search - evaluation, max(min(16 * work.affordable, _MOST_SEARCH) - search, 0))
+    return calibration, search, evaluation, spare
 
 
 def _within(count: int, least: int, most: int) -> int:

@@ -20,7 +20,6 @@ from difftest.numerics.score import top1
 from difftest.support import stage
 
 _MOST_HELD = 4
-_FEW_INPUT_VALUES = 256
 _held: dict[str, ExportedProgram] = {}
 
 
@@ -35,12 +34,12 @@ def load(source: Source, data: Data) -> Loaded:
         raise InputError(f"{source.argument or source.name}: {error}") from error
     samples, digest = sampled.samples, _program_digest(model.program)
     _hold(digest, model.program)
-    batches = (samples.calibration, samples.search, samples.evaluation)
+    batches = (samples.calibration, samples.unfitted, samples.evaluation)
     held_out = samples.evaluation
     arrays = [array for batch in batches for array in (*batch.inputs, batch.labels) if array is not None]
     names = {operator_name(node.target) for node in limits.operators(model.program)}
     facts = Facts(
-        _digest(digest, arrays),
+        _digest(repr((digest, samples.metric, samples.are_real, held_out.loop)), arrays),
         sorted(name for name in names if name != "getitem" and not name.startswith("assert_")),
         {
             "calibration": len(samples.calibration),
@@ -48,10 +47,9 @@ def load(source: Source, data: Data) -> Loaded:
             "evaluation": len(held_out),
             "synthetic": data.calibration is None,
         },
-        None if held_out.labels is None else top1(held_out.outputs[0], held_out.labels),
+        None if held_out.labels is None or samples.metric else top1(held_out.outputs[0], held_out.labels),
         list(dict.fromkeys([*getattr(source, "warnings", ()), *model.warnings, *sampled.warnings])),
         [i for i in range(len(held_out.outputs)) if not all(np.isfinite(each.outputs[i]).all() for each in batches)],
-        [sum(x.size for x in model.examples) > max(_FEW_INPUT_VALUES, 16 * y[0].size) for y in held_out.outputs],
     )
     # A user's factory may give other weights when it is called again, so its program is what travels.
     again = Saved(source.name, program.saved(model.program)) if isinstance(source, Factory) else source

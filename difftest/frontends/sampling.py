@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from difftest.models import Pair
 
 _FEW_FOR_CALIBRATION = 16
+_FEW_INPUT_VALUES = 256
 _SYNTHETIC = (
     "The samples are synthetic, drawn like the example inputs. Cycles and memory hold, but the program's ranges fit "
     "these samples and may clip or waste precision on real data. Give --calibration before you ship it."
@@ -66,19 +67,23 @@ def sample(model: Model, data: Data, pair: "Pair | None" = None) -> Sampled:
     if not all(torch.allclose(a, b, 0, 0, equal_nan=True) for a, b in zip(state, module.buffers(), strict=True)):
         raise InputError("the model changes its buffers as it runs; take that state as an input and return it")
     seen = [np.concatenate(arrays) for arrays in zip(batches[0].outputs, batches[1].outputs, strict=True)]
-    slices = find_slices(seen, output_branches(model.program))
-    return Sampled(Samples(batches[0], batches[1], batches[2], slices), warnings + _about_outputs(batches[2]))
+    # A model that averages many values sees nearly the same thing in every sample of noise.
+    values, are_real = sum(x.size for x in model.examples), data.calibration is not None
+    blind = [not are_real and values > max(_FEW_INPUT_VALUES, 16 * y[0].size) for y in seen]
+    slices = find_slices(seen, output_branches(model.program), blind)
+    samples = Samples(batches[0], batches[1], batches[2], slices, next(iter(batches[3:]), None), are_real, data.metric)
+    return Sampled(samples, warnings + _about_outputs(batches[2]))
 
 
 def _split(available: int, work: counts.Work, labelled: bool) -> list[np.ndarray]:
     order = np.random.default_rng(0).permutation(available)  # Data sets are often sorted by class.
     if available < 3:
         return [order[:1], order[:1], order[-1:]]
-    return np.split(order, np.cumsum(counts.for_given(work, available, labelled)))[:3]
+    return [part for part in np.split(order, np.cumsum(counts.for_given(work, available, labelled)))[:4] if len(part)]
 
 
 def _too_few(parts: list[np.ndarray], work: counts.Work) -> list[str]:
-    calibration, _, evaluation = parts
+    calibration, _, evaluation = parts[:3]
     warnings = []
     if len(calibration) < _FEW_FOR_CALIBRATION:
         warnings.append(

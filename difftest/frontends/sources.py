@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, TypeAlias
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeAlias
 
 from difftest.errors import InputError, reraise
+from difftest.numerics.metric import Metric
 from difftest.numerics.samples import Samples
 from difftest.records.schema import SampleCounts
 
@@ -51,10 +52,28 @@ class FactoryText:
 Source: TypeAlias = "Pair | Saved | Factory | FactoryText"
 
 
+class Function(NamedTuple):
+    """One of the user's, named as FILE.py:NAME."""
+
+    file: Path
+    name: str
+
+
+class Preparation(NamedTuple):
+    """How images or sounds become the model's input: by the user's function, or to a stated range and size."""
+
+    function: Function | None = None
+    span: tuple[float, float] | None = None
+    size: tuple[int, ...] | None = None
+
+
 @dataclass(frozen=True)
 class Data:
-    calibration: Path | None = None
+    calibration: Path | Function | None = None
     labels: Path | None = None
+    metric: Metric | None = None
+    state: tuple[tuple[str, str], ...] = ()  # inputs and outputs, by number or name
+    preparation: Preparation = field(default_factory=Preparation)
 
 
 @dataclass(frozen=True)
@@ -75,7 +94,6 @@ class Facts:
     top1: float | None
     warnings: list[str]
     not_finite: list[int] = field(default_factory=list)  # the outputs in which the float model has NaN or infinities
-    averages: list[bool] = field(default_factory=list)  # for each output, whether far more values go in than come out
 
 
 @dataclass(frozen=True)
@@ -96,6 +114,13 @@ def existing(name: Path | str, folder_too: bool = False) -> Path:
     except OSError as error:
         raise InputError(f"cannot read {name}: {error.strerror}") from error
     return path.absolute()
+
+
+def parse_function(argument: Path | str, option: str) -> Function:
+    file, _, name = str(argument).rpartition(":")
+    if not file.lower().endswith(".py") or not name.isidentifier():
+        raise InputError(f"{option} takes a function, as in FILE.py:FUNCTION, not {str(argument)!r}")
+    return Function(existing(file), name)
 
 
 def parse_models(arguments: Sequence[str], refuse: Callable[[InputError], None] = reraise) -> list[Saved | Factory]:

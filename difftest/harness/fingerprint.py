@@ -24,7 +24,7 @@ _STAGES = {
     ),
     "stock": (("harness.legs.stock",), _EXECUTORCH),
     "stock elsewhere": (("harness.legs.stock_elsewhere",), _EXECUTORCH),
-    "tuned": (("harness.legs.tuned", "passes", "search", "quantise"), _EXECUTORCH),
+    "tuned": (("harness.legs.tuned", "passes", "adapt", "search", "quantise"), _EXECUTORCH),
 }
 _IMPORT = re.compile(r"^\s*(?:from difftest\.?([\w.]*) import (\([^)]*\)|.*)|import difftest\.([\w.]+))", re.MULTILINE)
 
@@ -43,7 +43,9 @@ def versions() -> dict[str, str]:
 @cache
 def of_stage(stage: str, package: Path = PACKAGE) -> str:
     modules, distributions = _STAGES[stage]
-    return key(stage, [versions()[name] for name in distributions], _digest(_reached(modules, package), package))
+    files = _reached(modules, package)
+    files |= {data for file in files if (data := file.with_suffix(".toml")).is_file()}
+    return key(stage, [versions()[name] for name in distributions], _digest(files, package))
 
 
 @cache

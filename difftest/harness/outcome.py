@@ -40,8 +40,10 @@ def assemble(source: Source, facts: Facts | None, settings: Settings, legs: dict
         notes.append("tuned is stock's program, which is better than any that the search found.")
         results["tuned"] = replace(results["stock"], leg={**results["stock"].leg, "passes": []})
     tuned = results["tuned"]
-    judgement = verdict.judge(tuned, tflite)
-    finding = usable.judge(tuned, facts, settings.min_sqnr)
+    options = settings.options
+    finding = usable.judge(tuned, facts, options)
+    theirs = usable.judge(tflite, facts, options).usable["reasons"] if tflite and finding.usable["ok"] else []
+    judgement = verdict.judge(tuned, tflite, theirs)
     if not target.is_simulated:
         notes.append(f"There is no simulator for the {target.name}, so numerics are from before Vela.")
     record: Record = {
@@ -49,6 +51,12 @@ def assemble(source: Source, facts: Facts | None, settings: Settings, legs: dict
         "case": source.name,
         "family": source.family if isinstance(source, Pair) else None,
         "usable": finding.usable,
+        "options": {
+            "goal": options.goal,
+            "precision": options.precision,
+            "min_sqnr": options.min_sqnr,
+            "max_loss": options.max_loss,
+        },
         "verdict": judgement.verdict,
         "reason": judgement.reason,
         "target": target.name,
@@ -62,7 +70,7 @@ def assemble(source: Source, facts: Facts | None, settings: Settings, legs: dict
         "axes": judgement.axes,
         "budgets": verdict.budgets(tuned.leg, settings.sram_budget, settings.flash_budget),
         "legs": {name: result.leg for name, result in results.items()},
-        "io": tuned.io,
+        "io": tuned.io and {"state": [], **tuned.io},
         "samples": facts.samples if facts else None,
         "float_top1": facts.top1 if facts else None,
         "operators": facts.operators if facts else [],
@@ -99,13 +107,14 @@ def _patch_warnings(tuned: LegResult) -> list[str]:
 
 
 def _stock_is_better(stock: LegResult, tuned: LegResult, settings: Settings, bounds: Bounds) -> bool:
-    """A failure of tuned stays a failure, and stock's program knows nothing of the options that change its form."""
-    failed = tuned.leg["error"] or tuned.leg["wrong"]
-    return (
-        not failed
-        and not settings.options.unplanned_io
-        and rank(stock, Objective(bounds)) < rank(tuned, Objective(bounds))
-    )
+    """A failure of tuned stays a failure, and stock's program knows nothing of what changes a program's form."""
+    options, leg = settings.options, tuned.leg
+    is_adapted = not {"coarse_weights", "widen", "integer_inputs"}.isdisjoint(leg["passes"])
+    has_form = options.unplanned_io or options.precision == "int16" or (tuned.io and tuned.io.get("state"))
+    if leg["error"] or leg["wrong"] or is_adapted or has_form:
+        return False
+    objective = Objective(replace(bounds, sqnr_db=None) if options.bounds_accuracy else bounds, options.goal)
+    return rank(stock, objective, options) < rank(tuned, objective, options)
 
 
 def _command(source: Source, settings: Settings) -> str | None:

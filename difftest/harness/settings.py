@@ -5,12 +5,14 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self, get_args
 
+from difftest import adapt
 from difftest.errors import InputError
-from difftest.frontends.sources import Data, existing
+from difftest.frontends.sources import Data, Function, Preparation, existing, parse_function
 from difftest.harness.workers.toolchain import Toolchain
-from difftest.search.goals import Options
+from difftest.numerics.metric import Metric
+from difftest.search.goals import Goal, Options, Precision
 from difftest.targets.target import DEFAULT_TARGET, Target
 
 DEFAULT_TIMEOUT = 1800.0
@@ -31,7 +33,6 @@ class Settings:
     timeout: float = DEFAULT_TIMEOUT
     flags: tuple[str, ...] = ()
     toolchain: Toolchain | None = None
-    min_sqnr: float | None = None
 
     def toolchain_of(self, leg: str) -> Toolchain | None:
         """None where the leg runs in this environment."""
@@ -57,6 +58,14 @@ class Settings:
         toolchain: Path | str | None = None,
         min_sqnr: float | None = None,
         unplanned_io: bool = False,
+        max_loss: float | None = None,
+        metric: str | None = None,
+        precision: str = "auto",
+        goal: str = "speed",
+        state: Sequence[str] | str = (),
+        preprocess: str | None = None,
+        sample_range: str | Sequence[float] | None = None,
+        sample_size: str | Sequence[int] | int | None = None,
     ) -> Self:
         """From the options as a user gives them."""
         sram, flash = _bytes(sram_budget, "--sram-budget"), _bytes(flash_budget, "--flash-budget")
@@ -68,6 +77,13 @@ class Settings:
             raise InputError("--timeout must be above zero")
         if min_sqnr is not None and not math.isfinite(min_sqnr):
             raise InputError("--min-sqnr takes a number of decibels, such as 20")
+        if max_loss is not None and not 0 <= max_loss < math.inf:
+            raise InputError("--max-loss takes the points of top-1, or the amount of --metric, that may be lost")
+        if (max_loss is not None or metric is not None) and calibration is None:
+            raise InputError(
+                "--max-loss and --metric need --calibration, since synthetic samples have no right answers"
+            )
+        states = [state] if isinstance(state, str) else list(state or ())
         disabled = _known_passes([disable_pass] if isinstance(disable_pass, str) else disable_pass)
         arena = [] if sram is None else [f"--arena-cache-size={sram}"]
         given = {
@@ -82,16 +98,28 @@ class Settings:
             "--labels": labels,
             "--toolchain": toolchain,
             "--min-sqnr": min_sqnr,
+            "--max-loss": max_loss,
+            "--metric": metric,
+            "--precision": None if precision == "auto" else precision,
+            "--goal": None if goal == "speed" else goal,
+            "--preprocess": preprocess,
+            "--sample-range": _as_typed(sample_range, ":"),
+            "--sample-size": _as_typed(sample_size, "x"),
         }
         flags = [word for flag, value in given.items() if value is not None for word in (flag, str(value))]
         flags += ["--keep-io"] * keep_io + ["--unplanned-io"] * unplanned_io
         flags += [word for name in disabled for word in ("--disable-pass", name)]
+        flags += [word for pair in states for word in ("--state", pair)]
+        chosen = _one_of(goal, Goal, "--goal"), _one_of(precision, Precision, "--precision")
         return cls(
             Target.named(target, vela_config, system_config, memory_mode, arena),
-            Options(keep_io, disabled, unplanned_io),
+            Options(keep_io, disabled, unplanned_io, *chosen, min_sqnr, max_loss),
             Data(
-                None if calibration is None else existing(calibration, folder_too=True),
+                None if calibration is None else _samples(calibration),
                 None if labels is None else existing(labels),
+                None if metric is None else _metric(metric),
+                tuple(map(_pair, states)),
+                _preparation(preprocess, _as_typed(sample_range, ":"), _as_typed(sample_size, "x")),
             ),
             reference,
             None if tflite is None else existing(tflite),
@@ -100,8 +128,50 @@ class Settings:
             timeout or DEFAULT_TIMEOUT,
             tuple(flags),
             None if toolchain is None else Toolchain.at(toolchain),
-            min_sqnr,
         )
+
+
+def _one_of(given: str, choices: Any, option: str) -> Any:
+    if (word := str(given).strip().lower()) not in get_args(choices):
+        raise InputError(f"{option} takes one of {', '.join(get_args(choices))}, not {given!r}")
+    return word
+
+
+def _as_typed(value: object, mark: str) -> str | None:
+    return mark.join(map(str, value)) if isinstance(value, tuple | list) else None if value is None else str(value)
+
+
+def _samples(given: Path | str) -> Path | Function:
+    names_a_function = re.search(r"\.py(:\w*)?$", str(given), re.IGNORECASE)
+    return parse_function(given, "--calibration") if names_a_function else existing(given, folder_too=True)
+
+
+def _metric(given: str) -> Metric:
+    file, name = parse_function(given, "--metric")
+    return Metric(str(file), file.read_bytes(), name)
+
+
+def _pair(given: str) -> tuple[str, str]:
+    if not (match := re.fullmatch(r"\s*(\w+)\s*=\s*(\d+)\s*", given)):
+        raise InputError(
+            f"--state takes an input's number or name and an output's number, as in 1=1 or h=1, not {given!r}"
+        )
+    return match[1], match[2]
+
+
+def _preparation(function: str | None, span: str | None, size: str | None) -> Preparation:
+    if function is not None and (span or size):
+        raise InputError("--preprocess does all the preparation, so it goes without --sample-range and --sample-size")
+    ends = re.fullmatch(r"\s*(-?\d*\.?\d+)\s*[:,]\s*(-?\d*\.?\d+)\s*", span or "")
+    if span is not None and not (ends and float(ends[1]) < float(ends[2])):
+        raise InputError(f"--sample-range takes the lowest and the highest value, as in 0:1 or -1:1, not {span!r}")
+    if size is not None and not re.fullmatch(r"\s*[1-9]\d*(\s*[x,]\s*[1-9]\d*)?\s*", size, re.IGNORECASE):
+        raise InputError(f"--sample-size takes a height and a width, as in 96x96, or a sound's length, not {size!r}")
+    return Preparation(
+        None if function is None else parse_function(function, "--preprocess"),
+        (float(ends[1]), float(ends[2])) if ends else None,
+        None if size is None else tuple(map(int, re.findall(r"\d+", size))),
+    )
 
 
 def _bytes(size: int | str | None, option: str) -> int | None:
@@ -119,7 +189,7 @@ def _known_passes(names: Sequence[str]) -> tuple[str, ...]:
         return ()
     from difftest.passes import PASSES
 
-    known = sorted({each.name for each in PASSES})
+    known = sorted({*(each.name for each in PASSES), *adapt.NAMES})
     if unknown := [name for name in names if name not in known]:
         raise InputError(f"unknown pass {unknown[0]!r}; known: {', '.join(known)}")
     return tuple(sorted(set(names)))

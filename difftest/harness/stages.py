@@ -8,7 +8,7 @@ from typing import Any
 
 from difftest.errors import InputError
 from difftest.frontends.sources import Factory, Loaded
-from difftest.harness import fingerprint, verdict
+from difftest.harness import fingerprint, usable, verdict
 from difftest.harness.cache import key
 from difftest.harness.intake import Model
 from difftest.harness.jobs import Jobs, Timed
@@ -48,15 +48,16 @@ def tflite_job(settings: Settings, *arguments: Any) -> Job:
 
 def tflite(model: Model, settings: Settings, jobs: Jobs) -> Timed:
     file, keep_io = settings.tflite and settings.tflite.read_bytes(), settings.options.keep_io
+    wide = settings.options.precision == "int16"
 
     def compile_reference(loaded: Loaded) -> Done | Failure:
         jobs.workers.warm(tflite_job(settings))
         network = Done(file, 0.0) if file is not None else jobs.run(_on_program("lift", "twin_graph", loaded, keep_io))
         if isinstance(network, Failure):
             return replace(network, repeatable=network.repeatable or network.message.startswith("Unliftable"))
-        return jobs.run(tflite_job(settings, network.value, loaded.samples, settings.target))
+        return jobs.run(tflite_job(settings, network.value, loaded.samples, settings.target, wide))
 
-    name = _key("tflite", model, settings, keep_io, file and hashlib.sha256(file).hexdigest())
+    name = _key("tflite", model, settings, keep_io, wide, file and hashlib.sha256(file).hexdigest())
     timed = jobs.leg(name, model.then(compile_reference))
     if (leg := timed.result.leg)["error"] and leg["stage"] == "read":
         raise InputError(f"{settings.tflite} cannot be the reference: {leg['error']}")
@@ -82,7 +83,9 @@ def stock(model: Model, settings: Settings, jobs: Jobs) -> Timed:
 
 
 def tuned(model: Model, settings: Settings, jobs: Jobs, reference: LegResult | None) -> Timed:
-    asked = settings.options, verdict.bounds(reference, settings.sram_budget, settings.flash_budget)
+    bounds = verdict.bounds(reference, settings.sram_budget, settings.flash_budget)
+    is_usable = reference is not None and usable.judge(reference, model.facts, settings.options).usable["ok"]
+    asked = settings.options, replace(bounds, has_usable_reference=is_usable)
 
     def search(loaded: Loaded) -> Done | Failure:
         return jobs.run(_on_program("tuned", "tuned", loaded, loaded.samples, settings.target, *asked))

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from difftest.frontends.sources import Facts
 from difftest.harness.legs.result import LegResult
-from difftest.numerics.slices import SliceScore
+from difftest.numerics.slices import LEAST_RESPONSE_DB, LEAST_USABLE_DB, SliceScore
 from difftest.records.schema import Io, Usable
 from difftest.records.status import how_wrong
-from difftest.search.goals import LEAST_RESPONSE_DB, LEAST_USABLE_DB
+from difftest.search.goals import Options
 
 LEAST_AGREEMENT = 0.5
 MOST_TOP1_LOSS = 0.10
@@ -21,8 +21,8 @@ class Finding(NamedTuple):
     warnings: list[str]
 
 
-def judge(result: LegResult, facts: Facts | None, min_sqnr: float | None = None) -> Finding:
-    """`min_sqnr` replaces the tests of accuracy."""
+def judge(result: LegResult, facts: Facts | None, options: Options) -> Finding:
+    """The user's own bounds replace the tests of accuracy."""
     leg = result.leg
     if leg["error"] or facts is None:
         return Finding({"ok": False, "reasons": [f"There is no program: it failed at {leg['stage']}."]}, [])
@@ -34,12 +34,14 @@ def judge(result: LegResult, facts: Facts | None, min_sqnr: float | None = None)
     warnings = []
     if leg["wrong"]:
         reasons.append(f"Every output is in doubt: {how_wrong(leg)}.")
-    elif min_sqnr is not None:
-        reasons += _some([*_under_floor(result, min_sqnr)])
+    elif options.bounds_accuracy:
+        short = [] if options.min_sqnr is None else _some([*_under_floor(result, options.min_sqnr)])
+        short += [] if options.max_loss is None else _over_loss(result, options.max_loss)
+        reasons += [*short, *(_in_the_way(result) if short else ())]
     else:
         lost = []
         for part in result.slices:
-            if (sentence := _lost(part, result.io, facts)) is not None:
+            if (sentence := _lost(part, result.io)) is not None:
                 lost.append(sentence)
             elif part.about_each_db is not None and part.about_each_db < LEAST_RESPONSE_DB:
                 warnings.append(
@@ -64,13 +66,27 @@ def _under_floor(result: LegResult, floor: float) -> Iterator[str]:
             yield f"O{name[1:]} is under --min-sqnr {floor:g}: it has {figure:.1f} dB about its mean."
 
 
-def _lost(part: SliceScore, io: Io | None, facts: Facts) -> str | None:
-    # A model that averages many values sees nearly the same thing in every sample of noise.
-    blind = facts.samples["synthetic"] and facts.averages[part.output]
-    figure = part.about_zero_db if blind and part.values == 1 else part.sqnr_db
-    if figure < LEAST_USABLE_DB:
+def _over_loss(result: LegResult, most: float) -> list[str]:
+    loss, error = result.leg.get("loss") or 0.0, result.leg.get("loss_error") or 0.0
+    what = f"{loss:.2f} points of top-1" if result.leg.get("metric") is None else f"{loss:.4g} of the metric"
+    # The held-out samples are one draw, so only a loss beyond their error counts.
+    return [f"Output 0 loses {what}, give or take {2 * error:.2g}, over --max-loss {most:g}."] * (
+        loss - 2 * error > most
+    )
+
+
+def _in_the_way(result: LegResult) -> list[str]:
+    named = [
+        f"the {each['part']} of {each['module'] or each['source'] or each['op']} ({each['bits']} bits)"
+        for each in result.leg.get("limiters", [])[:3]
+    ]
+    return [f"That is the best that the search found. Most of the noise is from {', '.join(named)}."] * bool(named)
+
+
+def _lost(part: SliceScore, io: Io | None) -> str | None:
+    if (figure := part.level_db) < LEAST_USABLE_DB:
         what = f"is lost in quantisation noise: {figure:.1f} dB about its mean, where {LEAST_USABLE_DB:g} is the least"
-    elif not blind and part.about_each_db is not None and part.about_each_db < LEAST_RESPONSE_DB:
+    elif part.response_db is not None and part.response_db < LEAST_RESPONSE_DB:
         what = f"does not follow the input: its changes from sample to sample have {part.about_each_db:.1f} dB"
     else:
         return None

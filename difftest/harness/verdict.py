@@ -1,5 +1,6 @@
 """Judging `tuned` against `tflite`. Nothing here compiles or runs a program."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,6 +14,8 @@ from difftest.search.goals import Bounds
 CYCLES_RATIO, CYCLES_SLACK = 1.05, 500
 SRAM_RATIO, SRAM_SLACK = 1.10, 1024
 NUMERICS_DB = 1.0
+_COSTS = ("cycles", "memory")
+_WIDER = frozenset({"widen", "log_ranges", "standard_inputs"})
 RESAMPLES, CONFIDENCE = 2000, 0.95
 
 
@@ -38,7 +41,7 @@ def bounds(tflite: LegResult | None, sram_budget: int | None = None, flash_budge
     """What the search must reach for parity."""
     if tflite is None or tflite.leg["error"]:
         return Bounds(sram_budget=sram_budget, flash_budget=flash_budget)
-    leg = tflite.leg
+    leg, pooled = tflite.leg, tflite.pooled_score
     score = tflite.sound_search_score if leg["wrong"] else tflite.search_score
     return Bounds(
         sqnr_db=None if score is None else tuple(figure - NUMERICS_DB for figure in score.each_db),
@@ -46,10 +49,12 @@ def bounds(tflite: LegResult | None, sram_budget: int | None = None, flash_budge
         cycles=None if leg["cpu_ops"] else most_cycles(leg["cycles"] or 0),
         sram_budget=sram_budget,
         flash_budget=flash_budget,
+        noise=None if pooled is None else tuple(tuple(output.noise.tolist()) for output in pooled.outputs),
     )
 
 
-def judge(tuned: LegResult, tflite: LegResult | None) -> Judgement:
+def judge(tuned: LegResult, tflite: LegResult | None, unusable: Sequence[str] = ()) -> Judgement:
+    """`unusable` says why TFLite's program is of no use, where tuned's works."""
     leg = tuned.leg
     if leg["error"]:
         return Judgement("error", f"tuned failed at {leg['stage']}: {leg['error']}")
@@ -62,6 +67,12 @@ def judge(tuned: LegResult, tflite: LegResult | None) -> Judgement:
             "memory": _cost("memory", leg, tflite.leg),
             "numerics": _numerics(tuned.score, reference),
         }
+        if unusable and not _WIDER.isdisjoint(leg["passes"]):
+            why = "TFLite's program is not usable, and tuned's is wider so that it is"
+            axes |= {name: _axis(name, "not judged", axes[name]["tuned"], axes[name]["tflite"], why) for name in _COSTS}
+            notes.append(
+                f"Cycles and memory are not judged: {why}. In TFLite's, {unusable[0][0].lower()}{unusable[0][1:]}"
+            )
         if tflite.leg["wrong"]:
             then = "numerics are judged against its figure from before Vela" if reference else "numerics are not judged"
             notes.append(f"The TFLite program is wrong ({how_wrong(tflite.leg)}), so {then}.")

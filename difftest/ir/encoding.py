@@ -22,6 +22,8 @@ class Encoding:
         low, high = min(low, 0.0), max(high, 0.0)
         if high - low < 1e-20:
             high = 1e-3
+        if bits == 32:  # Half the range, so that an offset can be taken from any value.
+            return Encoding(float(np.float32(max(-low, high) / 2**30)), 0, bits)
         if bits == 16:  # The NPU's 16-bit tensors have no zero point.
             return Encoding(float(np.float32(max(-low, high) / 32767)), 0, bits)
         scale = float(np.float32((high - low) / 255))

@@ -99,6 +99,8 @@ def _of_one_tensor(node: Node, x: Tensor, constant: Constant) -> Tensor:
             return F.linear(x, *_given(constant, node.weight, node.bias))
         case ops.Affine():
             return x * constant(node.scale) + constant(node.shift)
+        case ops.Standardise():
+            return (x - constant(node.offset)) * constant(node.gain)
         case ops.LayerNorm():
             return F.layer_norm(x, node.shape[-node.axes :], *_given(constant, node.weight, node.bias), node.eps)
         case ops.Table():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -35,6 +35,8 @@ class Graph:
     outputs: tuple[Node, ...]
     input_permutations: tuple[Shape, ...]
     output_permutations: tuple[Shape, ...]
+    states: tuple[tuple[int, int], ...] = ()  # each an input and the output that feeds it, which share an encoding
+    wide_outputs: frozenset[int] = frozenset()  # those that may leave in 16 bits
 
     @staticmethod
     def of(inputs: Sequence[Node], outputs: Sequence[Node]) -> Graph:
@@ -90,11 +92,18 @@ class Graph:
                 built[node] = built[new]
         return replace(self, outputs=tuple(built[node] for node in self.outputs))
 
+    def rebuilt(self, make: Callable[[Node], Node]) -> Graph:
+        """With every node, inputs too, as `make` gives it. That gets each node on the new graph's operands."""
+        built: dict[Node, Node] = {}
+        for node in self.nodes:
+            built[node] = make(replace(node, inputs=tuple(built[x] for x in node.inputs)))
+        inputs = [next(x for x in ancestors([built[node]]) if isinstance(x, ops.Input)) for node in self.inputs]
+        return replace(self, inputs=tuple(inputs), outputs=tuple(built[node] for node in self.outputs))
+
     def __reduce__(self) -> tuple[Any, ...]:
         # Producers first, so that pickle never recurses down a deep network.
-        fields = (self.inputs, self.outputs, self.input_permutations, self.output_permutations)
-        return _unpickle, (self.nodes, fields)
+        return _unpickle, (self.nodes, tuple(getattr(self, each.name) for each in fields(self)))
 
 
-def _unpickle(_nodes: list[Node], fields: tuple[Any, ...]) -> Graph:
-    return Graph(*fields)
+def _unpickle(_nodes: list[Node], values: tuple[Any, ...]) -> Graph:
+    return Graph(*values)

@@ -67,11 +67,14 @@ def _arrange(graph: Graph, orders: Sequence[Shape], move_outputs: bool) -> Graph
     def composed(firsts: Sequence[Shape], seconds: Sequence[Shape]) -> tuple[Shape, ...]:
         return tuple(tuple(a[axis] for axis in b) for a, b in zip(firsts, seconds, strict=True))
 
+    for state, result in graph.states:
+        output_orders[result] = tuple(orders[state])
     arranged = Graph(
         tuple(views[node].node for node in graph.inputs),
         tuple(view.permuted(order).plain() for view, order in zip(results, output_orders, strict=True)),
         composed(graph.input_permutations, orders),
         composed(graph.output_permutations, output_orders),
+        graph.states,
     )
     return _permute_weights(share_movement(arranged))
 

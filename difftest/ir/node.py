@@ -39,6 +39,8 @@ class Request:
     mirrors: bool = False  # a negation, in the mirror image of its input's encoding
     bounds: tuple[float, float] | None = None  # what the result cannot exceed
     encoding: Encoding | None = None  # one that the model brought with it
+    depth: float | None = None  # a difference, whose first operand may saturate so far below its second
+    by_convolution: bool = False  # a sum that the MAC array is to compute
 
     def __bool__(self) -> bool:
         return self != NO_REQUEST

@@ -66,4 +66,5 @@ def _text(
         lines.append(
             f"{name}: {dtype}{list(node.shape)} = {node.op}({', '.join(arguments)})" + f"  # {place}" * bool(place)
         )
-    return "\n".join([*lines, f"return {', '.join(names[node] for node in graph.outputs)}"])
+    results = [names[node] + " wide" * (index in graph.wide_outputs) for index, node in enumerate(graph.outputs)]
+    return "\n".join([*lines, f"return {', '.join(results)}"])

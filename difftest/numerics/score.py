@@ -87,6 +87,14 @@ def _output(expected: np.ndarray, actual: np.ndarray, limits: tuple[float, float
     return OutputScore((want**2).sum(1), error.sum(1), (error * beyond).sum(1), float(beyond.mean()), False)
 
 
+def lead(ours: np.ndarray, theirs: np.ndarray) -> tuple[float, float]:
+    """By how many dB the first noise is below the second, on the same samples, and the standard error of that."""
+    if not ours.sum() or not theirs.sum():
+        return (EXACT_DB if not ours.sum() else -EXACT_DB), 0.0
+    error = 10 / np.log(10) * np.linalg.norm(ours / ours.sum() - theirs / theirs.sum())
+    return float(decibels(theirs.sum(), ours.sum())), float(error)
+
+
 def top1(outputs: np.ndarray, labels: np.ndarray) -> float:
     """`outputs` has, for each label, either class scores or the class itself."""
     return round(float((predictions(outputs, labels.size) == labels.reshape(-1)).mean()), 4)

@@ -5,8 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from difftest.numerics.score import decibels
+from difftest.numerics.score import decibels, lead
 
+# Below these a slice of an output is of no use: about its mean, and in its changes from one sample to the next.
+LEAST_USABLE_DB = 10.0
+LEAST_RESPONSE_DB = 3.0
 _UNLIKE = 8.0  # Positions whose spreads are so many times apart, with none between, hold unlike quantities.
 _FEW_POSITIONS = 16  # Along a longer axis, one weak position among the others is a weak channel.
 _ENOUGH_SAMPLES = 8
@@ -19,6 +22,7 @@ class Slice:
 
     output: int
     mask: np.ndarray
+    is_blind: bool = False  # the samples are noise and the model averages them, so they hardly move it
 
     @property
     def name(self) -> str:
@@ -52,16 +56,35 @@ class SliceScore:
     about_mean_db: float | None
     about_each_db: float | None
     about_zero_db: float
+    error_db: float = 0.0  # one standard error of each of them
+    is_blind: bool = False
 
     @property
     def sqnr_db(self) -> float:
         return self.about_zero_db if self.about_mean_db is None else self.about_mean_db
 
+    @property
+    def level_db(self) -> float:
+        """The figure that is held to the floor of `usable`."""
+        return self.about_zero_db if self.is_blind and self.values == 1 else self.sqnr_db
 
-def find_slices(outputs: Sequence[np.ndarray], branches: Sequence[np.ndarray]) -> list[Slice]:
+    @property
+    def response_db(self) -> float | None:
+        return None if self.is_blind else self.about_each_db
+
+    @property
+    def usable_db(self) -> float:
+        """Both tests of `usable` as one figure, which passes at LEAST_USABLE_DB."""
+        response = np.inf if self.response_db is None else self.response_db
+        return min(self.level_db, response + LEAST_USABLE_DB - LEAST_RESPONSE_DB)
+
+
+def find_slices(
+    outputs: Sequence[np.ndarray], branches: Sequence[np.ndarray], blind: Sequence[bool] = ()
+) -> list[Slice]:
     """`branches` number each output's values by the part of the model that computes them."""
     return [
-        Slice(index, mask)
+        Slice(index, mask, bool(blind and blind[index]))
         for index, (values, numbers) in enumerate(zip(outputs, branches, strict=True))
         if values.dtype.kind == "f"
         for number in np.unique(numbers)
@@ -124,8 +147,8 @@ def score_slices(
 def _score(part: Slice, expected: np.ndarray, actual: np.ndarray) -> SliceScore:
     finite = np.isfinite(expected)
     want = np.where(finite, expected, 0).astype(np.float64)
-    noise = float((np.where(finite, np.nan_to_num(actual, nan=1e30, posinf=1e30, neginf=-1e30) - want, 0) ** 2).sum())
-    whole = float((want**2).sum())
+    each = (np.where(finite, np.nan_to_num(actual, nan=1e30, posinf=1e30, neginf=-1e30) - want, 0) ** 2).sum(1)
+    noise, whole = float(each.sum()), float((want**2).sum())
 
     def about(centre: np.ndarray, is_known: bool) -> float | None:
         energy = float(((want - centre) ** 2).sum())
@@ -139,4 +162,6 @@ def _score(part: Slice, expected: np.ndarray, actual: np.ndarray) -> SliceScore:
         about(want.mean(), want.size >= _ENOUGH_SAMPLES // 2),
         about(want.mean(0), len(want) >= _ENOUGH_SAMPLES),
         round(float(decibels(whole, noise)), 2) if whole else float(decibels(1.0, noise / want.size)),
+        lead(each, np.ones(len(each)))[1],
+        part.is_blind,
     )

@@ -6,14 +6,14 @@ from pkgutil import walk_packages
 from difftest.passes.base import Pass
 
 _ORDER = """
-    channels_last_io share_repeats keep_activations fold_pads crop_unread rank_four strided_slices
-    unroll_recurrent wide_softmax wide_norms fold_scales merge_layers
+    channels_last_io share_repeats keep_activations fold_pads unjoin crop_unread shallow_masks rank_four strided_slices
+    unroll_recurrent wide_softmax wide_norms fold_scales dead_channels swap_axes merge_layers
     one_table divide_by_table arithmetic_select prelu_as_maximum
     join_convolutions shuffle_as_convolution polyphase_deconvolution resize_as_convolution argmax_on_npu
     split_pools staged_reductions products_as_convolutions scales_as_depthwise
     gather_taps fold_width fold_rows fold_dilation legal_convolutions slices_and_joins
-    isolate_windows fuse_activations stage_constants pack_lanes share_views fast_copies work_in_place
-    unpadded_storage separate_scales wide_intermediates
+    isolate_windows fuse_activations sums_by_convolution stage_constants pack_lanes share_views fast_copies
+    work_in_place unpadded_storage separate_scales wide_intermediates
 """
 _MODULES = {module.name.rpartition(".")[2]: module.name for module in walk_packages(__path__, f"{__name__}.")}
 PASSES: list[Pass] = [import_module(_MODULES[name]).PASS for name in _ORDER.split()]

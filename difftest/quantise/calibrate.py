@@ -24,6 +24,12 @@ class Quantised:
     graph: Graph
     encodings: dict[Node, Encoding]
     filters: dict[Node, Filter]
+    policy: Policy = EXTREMES  # by which the ranges were chosen
+
+
+def is_imported(graph: Graph) -> bool:
+    """Whether the model came already quantised. Its graph has a clamp wherever it rounds."""
+    return any(isinstance(node, ops.Clamp) and node.request.encoding for node in graph.nodes)
 
 
 class Calibration:
@@ -47,10 +53,9 @@ class Calibration:
         if node in self._readers:
             # An argmax only compares the winners with their nearest rivals.
             ranked = all(reader is not None and isinstance(reader, ops.Argmax) for reader in self._readers[node])
-            values = (value.amax(-1) if ranked else value).reshape(len(value), -1).numpy()
-            if not np.isfinite(values.sum()):
-                values = np.nan_to_num(values, nan=0, posinf=0, neginf=0)
-            self._tails[node] = Tail.of(-values), Tail.of(values)
+            self._tails[node] = _tails(value.amax(-1) if ranked else value)
+        if node.request.depth is not None and self._readers.get(node.inputs[0]) == [node]:
+            self._tails[node.inputs[0]] = _tails(torch.maximum(operands[0], operands[1] - node.request.depth))
         return value
 
     def quantise(self, policy: Policy) -> Quantised:
@@ -61,14 +66,21 @@ class Calibration:
                 (-b, -a) if node in group.mirrored else (a, b) for node, (a, b) in zip(group.read, spans, strict=True)
             ]
             low, high = min((span[0] for span in spans), default=0), max((span[1] for span in spans), default=0)
-            encoding = Encoding.covering(low, high, group.bits)
+            given = (node.request.encoding for node in group.members if node.request.encoding)
+            fitting = (each for each in given if each.bits == group.bits)
+            encoding = next(fitting, Encoding.covering(low, high, group.bits))
             encodings |= {node: encoding.mirrored() if node in group.mirrored else encoding for node in group.members}
-        filters: dict[Node, Filter] = {
-            node: quantise_filter(node, encodings[node.inputs[0]], encodings[node], channels)
-            for node, channels in self._channels.items()
-            if is_primitive(node)
-        }
-        return Quantised(self.graph, encodings, filters)
+        filters: dict[Node, Filter] = {}
+        scales: dict[object, np.ndarray] = {}
+        keep_grid = is_imported(self.graph)
+        for node, channels in self._channels.items():
+            if is_primitive(node):
+                # Copies of one layer get the same integers, which are then stored once.
+                copies = node if node.request.scale is None else (node.request.scale, node.weight.tobytes())
+                ends = encodings[node.inputs[0]], encodings[node]
+                filters[node] = quantise_filter(node, *ends, channels, keep_grid, scales.get(copies))
+                scales[copies] = filters[node].scale
+        return Quantised(self.graph, encodings, filters, policy)
 
     def _span(self, node: Node, group: Group, policy: Policy) -> tuple[float, float]:
         low, high = fit(*self._tails[node], group.bits, EXTREMES if isinstance(node, ops.Const) else policy)
@@ -79,6 +91,13 @@ class Calibration:
             return low, high
         spans = [unsaturated(partial(_table, table), low, high, group.bits) for table in tables]
         return min(span[0] for span in spans), max(span[1] for span in spans)
+
+
+def _tails(value: torch.Tensor) -> tuple[Tail, Tail]:
+    values = value.reshape(len(value), -1).numpy()
+    if not np.isfinite(values.sum()):
+        values = np.nan_to_num(values, nan=0, posinf=0, neginf=0)
+    return Tail.of(-values), Tail.of(values)
 
 
 def _table(node: Node, points: np.ndarray) -> np.ndarray:

@@ -52,6 +52,9 @@ def groups_of(graph: Graph) -> list[Group]:
             # Vela only fuses ExecuTorch's 16-bit addition if both scales are the same.
             links.add_edge(*node.inputs)
 
+    ends = ((graph.inputs[state], graph.outputs[result]) for state, result in graph.states)
+    links.add_edges_from(pair for pair in ends if all(map(links.has_node, pair)))
+
     def computes(user: Node, operand: Node) -> bool:
         return user not in on_codes or not (selects(user) or (user in negations and operand is user.inputs[0]))
 

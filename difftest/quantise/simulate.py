@@ -8,11 +8,10 @@ from torch import Tensor
 
 from difftest.ir import ops
 from difftest.ir.encoding import Encoding
-from difftest.ir.evaluate import apply, apply_to_each, run
+from difftest.ir.evaluate import apply_to_each, run
 from difftest.ir.node import Node
 from difftest.quantise.calibrate import Quantised
-
-_TABLE_SEGMENTS = 512
+from difftest.quantise.tables import SEGMENTS, entries_of
 
 
 def simulate(model: Quantised, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -32,9 +31,7 @@ def quantised_step(model: Quantised, node: Node, operands: Sequence[Tensor]) -> 
 
 
 def _interpolated(node: Node, x: Tensor, source: Encoding, result: Encoding) -> Tensor:
-    """A 16-bit table is a line between each two of its entries."""
-    spacing = source.scale * 65536 / _TABLE_SEGMENTS
-    entries = result.fake(apply(node, [(torch.arange(_TABLE_SEGMENTS + 1) - _TABLE_SEGMENTS // 2) * spacing]))
-    position = x / spacing + _TABLE_SEGMENTS // 2
-    index = position.floor().clamp(0, _TABLE_SEGMENTS - 1).long()
+    entries = torch.from_numpy(entries_of(node, source, result).astype(np.float32)) * result.scale
+    position = x / (source.scale * 65536 / SEGMENTS) + SEGMENTS // 2
+    index = position.floor().clamp(0, SEGMENTS - 1).long()
     return torch.lerp(entries[index], entries[index + 1], position - index)

@@ -36,10 +36,17 @@ def plain_scale(weight: np.ndarray) -> np.ndarray:
     return np.maximum(np.abs(weight).max((1, 2, 3)), 1e-20) / 127
 
 
-def quantise_filter(node: ops.Conv, source: Encoding, result: Encoding, channels: Channels) -> Filter:
+def quantise_filter(
+    node: ops.Conv,
+    source: Encoding,
+    result: Encoding,
+    channels: Channels,
+    keep_grid: bool = False,
+    given: np.ndarray | None = None,
+) -> Filter:
+    """With `keep_grid`, a row that already holds whole steps keeps them. A `given` scale is not chosen again."""
     shares = tap_shares(node)[:, :, None]
     weight = node.weight * (shares > 0)  # A tap that only reads padding has no say in the scale.
-    bias = np.zeros(len(weight)) if node.bias is None else node.bias.astype(np.float64)
     means, variances = (
         np.repeat(values.reshape(node.groups, 1, 1, -1), len(weight) // node.groups, 0) for values in channels
     )
@@ -54,12 +61,35 @@ def quantise_filter(node: ops.Conv, source: Encoding, result: Encoding, channels
 
     choices = np.stack([plain_scale(weight) * np.float32(127 / peak) for peak in _PEAKS])
     scale = choices[np.argmin([noise(lost(each)) for each in choices], 0), np.arange(len(weight))]
-    # A channel of tiny weights still needs room for its bias, and a multiplier that the NPU can hold.
-    floor = np.maximum(np.abs(bias) / _LARGEST_BIAS, result.scale * 2.0**-24) / source.scale
-    scale = np.maximum(scale, floor).astype(np.float32)
-
+    if keep_grid:
+        scale = np.where((steps := _grid_steps(node.weight)) > 0, steps, scale)
+    scale = np.maximum(scale if given is None else given, finest_scale(node, source, result)).astype(np.float32)
     # Rounded weights shift each channel's mean, which no later average removes; the bias takes the shift back.
     shift = (lost(scale) * shares * means).sum((1, 2, 3))
-    steps = np.rint((bias + shift) / (scale.astype(np.float64) * source.scale))
-    limit = 1.9 * _LARGEST_BIAS
-    return Filter(rounded(weight, scale), scale, np.clip(steps, -limit, limit).astype(np.int32))
+    return Filter(rounded(weight, scale), scale, stored_bias(node, shift, scale, source))
+
+
+def finest_scale(node: ops.Conv, source: Encoding, result: Encoding) -> np.ndarray:
+    """A channel of tiny weights still needs room for its bias, and a multiplier that the NPU can hold."""
+    return np.maximum(np.abs(_bias(node)) / _LARGEST_BIAS, result.scale * 2.0**-24) / source.scale
+
+
+def stored_bias(node: ops.Conv, shift: np.ndarray, scale: np.ndarray, source: Encoding) -> np.ndarray:
+    steps = np.rint((_bias(node) + shift) / (scale.astype(np.float64) * source.scale))
+    return np.clip(steps, -1.9 * _LARGEST_BIAS, 1.9 * _LARGEST_BIAS).astype(np.int32)
+
+
+def _bias(node: ops.Conv) -> np.ndarray:
+    return np.zeros(len(node.weight)) if node.bias is None else node.bias.astype(np.float64)
+
+
+def _grid_steps(weight: np.ndarray) -> np.ndarray:
+    """For each row, the finest step of which all its weights are int8 multiples, or 0 if there is none."""
+    rows = weight.reshape(len(weight), -1)
+    steps, peaks = np.zeros(len(rows)), np.maximum(np.abs(rows).max(1), 1e-20)
+    for peak in (*range(127, 0, -1), 128):
+        if len(pending := np.flatnonzero(steps == 0)):
+            codes = rows[pending] * (peak / peaks[pending, None])
+            fits = pending[(np.abs(codes - np.rint(codes)).max(1) < 1e-3) & (codes.max(1) < 127.5)]
+            steps[fits] = peaks[fits] / peak
+    return steps

@@ -1,5 +1,7 @@
 """Which tensors have 16 bits, with conversions wherever an operator needs its operands alike."""
 
+from dataclasses import replace
+
 from difftest.ir import build, ops
 from difftest.ir.graph import Graph
 from difftest.ir.node import Node, Request
@@ -17,6 +19,17 @@ def rescaled(x: Node, bits: int = 8) -> Node:
     return build.reshape(build.binary(ops.Mul, flat, 1.0).asking(Request(bits=bits)), x.shape)
 
 
+def sets_width(node: Node) -> bool:
+    return (isinstance(node, ops.Conv) and not selects(node)) or isinstance(node, ops.Arithmetic | ops.Standardise)
+
+
+def reads_narrow(node: Node) -> bool:
+    """A table of steps is interpolated only where it asks to be, since it may have a jump."""
+    if isinstance(node, ops.Table):
+        return node.request.bits != 16
+    return not is_primitive(node) or isinstance(node, ops.Matmul | ops.Argmax | ops.Abs) or node.request.narrow
+
+
 def bits_of(graph: Graph) -> dict[Node, int]:
     """For a graph whose widths are matched."""
     bits: dict[Node, int] = {}
@@ -32,9 +45,11 @@ def bits_of(graph: Graph) -> dict[Node, int]:
 
 
 def _result_bits(node: Node, operands: list[int]) -> int:
+    if isinstance(node, ops.Input):
+        return node.request.bits or 8
     if not node.inputs or not is_primitive(node):
         return 8
-    if (isinstance(node, ops.Conv) and not selects(node)) or isinstance(node, ops.Arithmetic):
+    if sets_width(node):
         return node.request.bits or 8
     return (
         max(operands, default=8)
@@ -62,27 +77,22 @@ def match_widths(graph: Graph) -> Graph:
 
     for node in graph.nodes:
         operands = [built[operand] for operand in node.inputs]
-        width = max((bits[operand] for operand in operands), default=8)
-        if (
-            not is_primitive(node)
-            or isinstance(node, ops.Matmul | ops.Argmax | ops.Table | ops.Abs)
-            or node.request.narrow
-        ):
-            width = 8
+        width = 8 if reads_narrow(node) else max((bits[operand] for operand in operands), default=8)
         matched = tuple(having(operand, width, node) for operand in operands)
-        built[node] = node if matched == node.inputs else node.on(*matched)
+        built[node] = node if matched == node.inputs else replace(node, inputs=matched)
         bits[built[node]] = _result_bits(node, [width])
 
     def is_only_viewed(source: Node) -> bool:
         return all(isinstance(user, ops.Reshape) or not is_primitive(user) for user in graph.users[source])
 
-    def output(node: Node) -> Node:
+    def output(node: Node, width: int) -> Node:
         source = node.inputs[0] if isinstance(node, ops.Reshape) else node
         if isinstance(node, ops.Input) and not graph.users[node]:
             return node
         if isinstance(source, ops.Input) and node.dtype == "float32" and (node is source or is_only_viewed(source)):
-            return rescaled(node)
-        return having(node, 8, node)
+            return rescaled(node, width)
+        return having(node, width, node)
 
-    outputs = tuple(output(built[node]) for node in graph.outputs)
-    return Graph(graph.inputs, outputs, graph.input_permutations, graph.output_permutations)
+    widths = {index: bits[built[graph.outputs[index]]] for index in graph.wide_outputs}
+    widths |= {result: bits[graph.inputs[state]] for state, result in graph.states}
+    return replace(graph, outputs=tuple(output(built[x], widths.get(i, 8)) for i, x in enumerate(graph.outputs)))

@@ -52,6 +52,7 @@ class Tensor(TypedDict):
 class Io(TypedDict):
     inputs: list[Tensor]
     outputs: list[Tensor]
+    state: NotRequired[list[list[int]]]  # each an input, and the output that is copied to it after every step
     unplanned: NotRequired[bool]  # whether firmware must supply their buffers
 
 
@@ -85,6 +86,26 @@ class SliceAccuracy(TypedDict):
 
     name: str
     sqnr_db: float
+
+
+class TradeOff(TypedDict):
+    """One rounding of the weights that the search priced. The SQNR is before compiling, on the search's samples."""
+
+    cycles: int
+    flash_bytes: int  # of the whole file
+    sqnr_db: float
+    chosen: bool
+
+
+class Limiter(TypedDict):
+    """What the outputs would gain if this layer's result, or its weights, were exact."""
+
+    module: str
+    source: str
+    op: str
+    part: Literal["result", "weights"]
+    bits: int
+    gain_db: float
 
 
 class Leg(TypedDict, total=False):
@@ -123,6 +144,11 @@ class Leg(TypedDict, total=False):
     executed_by: Literal["u55", "tosa", "tflite"] | None
     layers: list[Layer]
     accuracy: list[LayerAccuracy]
+    limiters: list[Limiter]  # the largest gain first
+    trade_off: list[TradeOff]  # the first has plain int8 weights
+    metric: float | None  # the user's own
+    loss: float | None  # of that, or else of top-1 in points, from the float model's
+    loss_error: float | None  # one standard error
     passes: list[str]
     kept: list[KeptPass]
     declined: list[DeclinedPass]
@@ -163,6 +189,13 @@ class Usable(TypedDict):
     reasons: list[str]
 
 
+class Asked(TypedDict):
+    goal: str
+    precision: str
+    min_sqnr: float | None
+    max_loss: float | None
+
+
 class Record(TypedDict):
     schema: int
     case: str
@@ -184,5 +217,6 @@ class Record(TypedDict):
     command: str | None
     seconds: dict[str, float]  # what each leg took when it was compiled
     cached: list[str]  # the legs that were not compiled in this run
+    options: NotRequired[Asked]
     usable: NotRequired[Usable]  # absent from the first release's records
     known_gap: NotRequired[str]  # the listed cause

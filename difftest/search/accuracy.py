@@ -1,6 +1,8 @@
 """What the search knows about accuracy before a program exists: the fake-quantised graph on the search samples."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -10,10 +12,12 @@ from difftest.ir.encoding import Encoding
 from difftest.ir.evaluate import apply_to_each, run
 from difftest.ir.graph import Graph
 from difftest.ir.node import Node
-from difftest.numerics.samples import Batch, Samples, transposed
+from difftest.numerics.samples import Batch, Samples, joined, transposed
 from difftest.numerics.score import Score, decibels, score
-from difftest.quantise.calibrate import Calibration, Quantised
+from difftest.numerics.slices import Slice
+from difftest.quantise.calibrate import Calibration, Quantised, is_imported
 from difftest.quantise.ranges import EXTREMES, Policy
+from difftest.quantise.sensitivity import Sensitivity, sensitivity
 from difftest.quantise.simulate import quantised_step, simulate
 from difftest.records.schema import LayerAccuracy
 from difftest.targets.legality import selects
@@ -28,23 +32,49 @@ _VALUES_AT_ONCE = 1 << 23
 
 
 def inputs_for(graph: Graph, batch: Batch) -> list[np.ndarray]:
-    return transposed(batch.inputs, graph.input_permutations)
+    arrays = zip(transposed(batch.inputs, graph.input_permutations), graph.inputs, strict=True)
+    return [array.astype(node.dtype, copy=False) for array, node in arrays]
 
 
 def as_model_gives(graph: Graph, outputs: Sequence[np.ndarray]) -> list[np.ndarray]:
     return transposed(outputs, [np.argsort(order).tolist() for order in graph.output_permutations])
 
 
+def outputs_of(graph: Graph, batch: Batch, compute: Callable[[list[np.ndarray]], list[np.ndarray]]) -> list[np.ndarray]:
+    """`compute` works in the graph's layout, on as many samples at a time as memory allows."""
+    size = max(_VALUES_AT_ONCE // max(node.size for node in graph.nodes), 1)
+
+    def step(inputs: list[np.ndarray]) -> list[np.ndarray]:
+        given = Batch(inputs, [])
+        parts = [compute(inputs_for(graph, given[at : at + size])) for at in range(0, len(inputs[0]), size)]
+        return as_model_gives(graph, joined(*parts))
+
+    return batch.through(step)
+
+
 def fake_quantised(model: Quantised, batch: Batch) -> list[np.ndarray]:
-    step = max(_VALUES_AT_ONCE // max(node.size for node in model.graph.nodes), 1)
-    parts = [simulate(model, inputs_for(model.graph, batch[at : at + step])) for at in range(0, len(batch), step)]
-    return as_model_gives(model.graph, [np.concatenate(arrays) for arrays in zip(*parts, strict=True)])
+    return outputs_of(model.graph, batch, partial(simulate, model))
+
+
+def sensitivity_on(model: Quantised, batch: Batch, slices: Sequence[Slice]) -> Sensitivity:
+    """Each slice of an output counts alike, by its signal about its mean."""
+    gains = [np.zeros((1, *output.shape[1:]), np.float32) for output in batch.outputs]
+    for part in slices:
+        values = np.nan_to_num(batch.outputs[part.output][:, part.mask].astype(np.float64), posinf=0, neginf=0)
+        spread = values.std() or np.abs(values).max() or 1.0
+        gains[part.output][0, part.mask] = 1 / (spread * np.sqrt(values.shape[1]))
+    arranged = [gain[0] for gain in transposed(gains, model.graph.output_permutations)]
+    return sensitivity(model, inputs_for(model.graph, batch), arranged)
 
 
 def keeps_function(graph: Graph, original: Graph, batch: Batch) -> bool:
     """An output that float rounding alone can change, such as the mean of a norm, need only agree as far as that."""
     few = batch.first(2)
-    result = score(few.outputs, as_model_gives(graph, run(graph, inputs_for(graph, few))))
+    # A quantised model's own outputs are rounded, and its graph's are not.
+    expected = (
+        as_model_gives(original, run(original, inputs_for(original, few))) if is_imported(original) else few.outputs
+    )
+    result = score(expected, as_model_gives(graph, run(graph, inputs_for(graph, few))))
     needed = np.array([20 if each.is_integer else FLOAT_AGREEMENT_DB for each in result.outputs])
     if (result.each_db < needed).any():
         inputs = inputs_for(original, few)
@@ -70,40 +100,38 @@ def quantise(
     return max(tried, key=lambda each: each[0])[1:]
 
 
-def ideal_int8(graph: Graph, samples: Samples) -> Score:
-    """A stand-in for TFLite: every layer's result, and its weights by channel, rounded to their observed range."""
-    encodings: dict[Node, Encoding] = {}
+class StandIn:
+    """For TFLite: every layer's result, and its weights by channel, rounded to their observed range."""
 
-    def is_stored(node: Node) -> bool:
-        user = graph.only_user(node)
-        fused = user is not None and isinstance(user, ops.Affine | ops.Clamp) and not isinstance(node, ops.Input)
-        return (
-            node.dtype == "float32"
-            and not isinstance(node, ops.Const)
-            and not fused
-            and (isinstance(node, ops.Clamp) or not selects(node))
+    def __init__(self, graph: Graph, calibration: Batch) -> None:
+        self._graph, self._ranges = graph, dict[Node, tuple[float, float]]()
+        outputs_of(graph, replace(calibration, loop=None), lambda inputs: run(graph, inputs, self._observe))
+
+    def score(self, batch: Batch) -> Score:
+        return score(
+            batch.outputs, outputs_of(self._graph, batch, lambda inputs: run(self._graph, inputs, self._round))
         )
 
-    def observe(node: Node, operands: Sequence[torch.Tensor]) -> torch.Tensor:
+    def _is_stored(self, node: Node) -> bool:
+        fused = isinstance(self._graph.only_user(node), ops.Affine | ops.Clamp) and not isinstance(node, ops.Input)
+        computes = isinstance(node, ops.Clamp) or not (selects(node) or isinstance(node, ops.Const))
+        return node.dtype == "float32" and computes and not fused
+
+    def _observe(self, node: Node, operands: Sequence[torch.Tensor]) -> torch.Tensor:
         value = apply_to_each(node, operands)
-        if is_stored(node):
-            low, high = value.nan_to_num(0, 0, 0).aminmax()
-            encodings[node] = Encoding.covering(float(low), float(high), 8)
+        if self._is_stored(node):
+            (low, high), (least, most) = value.nan_to_num(0, 0, 0).aminmax(), self._ranges.get(node, (0.0, 0.0))
+            self._ranges[node] = min(float(low), least), max(float(high), most)
         return value
 
-    def round_off(node: Node, operands: Sequence[torch.Tensor]) -> torch.Tensor:
+    def _round(self, node: Node, operands: Sequence[torch.Tensor]) -> torch.Tensor:
         layer = node
         if isinstance(node, ops.Weighted):
             rows = node.weight.reshape(len(node.weight), -1)
             step = np.maximum(np.abs(rows).max(1, keepdims=True), 1e-20) / 127
             layer = node.having(weight=(np.rint(rows / step) * step).reshape(node.weight.shape))
         value = apply_to_each(layer, operands)
-        return encodings[node].fake(value) if node in encodings else value
-
-    run(graph, inputs_for(graph, samples.calibration), observe)
-    return score(
-        samples.search.outputs, as_model_gives(graph, run(graph, inputs_for(graph, samples.search), round_off))
-    )
+        return Encoding.covering(*self._ranges[node], 8).fake(value) if node in self._ranges else value
 
 
 def profile(model: Quantised, batch: Batch) -> dict[Node, LayerAccuracy]:

@@ -3,10 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Goal = Literal["speed"]
-# Below these a slice of an output is of no use: about its mean, and in its changes from one sample to the next.
-LEAST_USABLE_DB = 10.0
-LEAST_RESPONSE_DB = 3.0
+Goal = Literal["speed", "flash", "ram", "accuracy"]
+Precision = Literal["auto", "int8", "int16"]
 
 
 @dataclass(frozen=True)
@@ -14,6 +12,15 @@ class Options:
     keep_io: bool = False
     disabled: tuple[str, ...] = ()  # names of passes
     unplanned_io: bool = False
+    goal: Goal = "speed"
+    precision: Precision = "auto"
+    min_sqnr: float | None = None
+    max_loss: float | None = None
+
+    @property
+    def bounds_accuracy(self) -> bool:
+        """Whether the user's own bound takes the place of parity's."""
+        return self.min_sqnr is not None or self.max_loss is not None
 
 
 @dataclass(frozen=True)
@@ -25,3 +32,6 @@ class Bounds:
     cycles: int | None = None
     sram_budget: int | None = None
     flash_budget: int | None = None
+    # TFLite's noise in each output, for each of the unfitted samples and then of the calibration ones.
+    noise: tuple[tuple[float, ...], ...] | None = None
+    has_usable_reference: bool = False

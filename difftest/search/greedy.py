@@ -46,7 +46,7 @@ class Search:
         graph = settle(graph, self.passes, used)
         for each in self.passes:
             if each.name in used:
-                self.journal.keep(each, used[each.name], gain=each.gain)
+                self.journal.keep(each.name, used[each.name], gain=each.gain)
         return graph
 
     def _confirmed(self, each: Pass, graph: Graph) -> Graph:
@@ -62,7 +62,7 @@ class Search:
             after = self.price(changed)
         if sites:
             worded = any_required or each.kind is Kind.FOLDS
-            self.journal.keep(each, sites, before.cycles - after.cycles, each.gain if worded else "")
+            self.journal.keep(each.name, sites, before.cycles - after.cycles, each.gain if worded else "")
         return changed
 
     def _sweep(self, each: Pass, graph: Graph, whole: bool) -> tuple[Graph, list[Node], bool]:

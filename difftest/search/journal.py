@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from difftest.ir.node import Node
 from difftest.passes.base import Pass
-from difftest.records.schema import DeclinedPass, KeptPass
+from difftest.records.schema import DeclinedPass, KeptPass, Leg
 
 
 def place(node: Node) -> str:
@@ -17,6 +17,7 @@ class Journal:
     kept: dict[str, KeptPass] = field(default_factory=dict)
     declined: dict[tuple[str, str], DeclinedPass] = field(default_factory=dict)
     limits: list[str] = field(default_factory=list)
+    figures: Leg = field(default_factory=Leg)
 
     def copy(self) -> "Journal":
         return deepcopy(self)
@@ -24,8 +25,8 @@ class Journal:
     def ran_out(self, sentence: str) -> None:
         self.limits += [sentence] * (sentence not in self.limits)
 
-    def keep(self, each: Pass, nodes: list[Node], cycles_saved: int = 0, gain: str = "") -> None:
-        entry = self.kept.setdefault(each.name, {"name": each.name, "modules": [], "cycles_saved": None, "gain": ""})
+    def keep(self, name: str, nodes: list[Node], cycles_saved: int = 0, gain: str = "") -> None:
+        entry = self.kept.setdefault(name, {"name": name, "modules": [], "cycles_saved": None, "gain": ""})
         entry["modules"] = list(dict.fromkeys([*entry["modules"], *filter(None, map(place, nodes))]))
         if cycles_saved > 0:
             entry["cycles_saved"] = (entry["cycles_saved"] or 0) + cycles_saved

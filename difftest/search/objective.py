@@ -26,6 +26,10 @@ class Cost(NamedTuple):
         """By Vela's estimate and by the timing model."""
         return self.cycles + self.handicap, (self.stream_cycles or self.cycles) + self.handicap
 
+    @property
+    def time(self) -> float:
+        return math.sqrt(math.prod(self.times))
+
 
 class Excess(NamedTuple):
     """How far figures are out of bounds, the weightiest first."""
@@ -38,7 +42,11 @@ class Excess(NamedTuple):
 
 # What each goal makes as small as it can.
 _MEASURES: dict[Goal, Callable[[Cost], float]] = {
-    "speed": lambda cost: math.sqrt(math.prod(cost.times)),
+    "speed": lambda cost: cost.time,
+    "accuracy": lambda cost: cost.time,
+    # Of two programs of about the same size, the quicker is the better.
+    "flash": lambda cost: cost.file_bytes * cost.time**0.1,
+    "ram": lambda cost: cost.ram_bytes * cost.time**0.1,
 }
 
 
@@ -54,7 +62,11 @@ class Objective:
     def allows(self, old: Cost, new: Cost) -> bool:
         """A gain in one count of cycles and a loss in the other may be a fault of either, so it is no gain."""
         needed = (new.cpu_ops, *self.excess(new)) < (old.cpu_ops, *self.excess(old))
-        return needed or self.goal != "speed" or all(b <= a * _SAME for a, b in zip(old.times, new.times, strict=True))
+        return (
+            needed
+            or self.goal in ("flash", "ram")
+            or all(b <= a * _SAME for a, b in zip(old.times, new.times, strict=True))
+        )
 
     def excess(self, cost: Cost, each_db: Sequence[float] = ()) -> Excess:
         """All zeros within bounds. Without `each_db`, accuracy is taken to be."""

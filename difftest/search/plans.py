@@ -2,25 +2,28 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from difftest.adapt.integer_inputs import with_integer_inputs
+from difftest.adapt.log_ranges import with_log_ranges
+from difftest.adapt.standard_inputs import with_standard_inputs
 from difftest.ir import ops
 from difftest.ir.graph import Graph
 from difftest.ir.layout import cancel_transposes
 from difftest.ir.node import Node
 from difftest.ir.text import content_key
 from difftest.numerics.samples import Samples
-from difftest.numerics.score import Score
 from difftest.passes import PASSES
 from difftest.passes.base import Kind, Pass, applied
-from difftest.quantise.calibrate import Quantised
 from difftest.search import accuracy
-from difftest.search.cost import Pricer
+from difftest.search.cost import Pricer, planned_bytes
 from difftest.search.goals import Bounds, Options
 from difftest.search.greedy import Search
 from difftest.search.journal import Journal
 from difftest.search.objective import Cost, Excess, Objective
+from difftest.search.refine import Plan, Refiner
 from difftest.search.settle import settle
+from difftest.search.yardstick import Yardstick
 from difftest.targets.target import Target
 
 # The careful search may simulate this many activations in all, in at least and at most so many trials.
@@ -32,51 +35,94 @@ _OPTIONAL = (Kind.FOLDS, Kind.SPEEDS)
 _AIM_ABOVE_DB = 0.4
 _AIM_BELOW_IDEAL_DB = 6.0
 _BASELINE_SLACK_DB, _BASELINE_SLACK = 1.0, 1.1
-
-
-@dataclass(frozen=True)
-class Plan:
-    graph: Graph
-    model: Quantised
-    score: Score
-    cost: Cost
-    journal: Journal
+_FAR_OVER_BUDGET = 0.05
+_ADAPTATIONS = {
+    "integer_inputs": (with_integer_inputs, "takes integers to the NPU as they are"),
+    "log_ranges": (with_log_ranges, "keeps the quiet values under a logarithm"),
+    "standard_inputs": (with_standard_inputs, "takes an input of unlike quantities in 32 bits"),
+}
 
 
 class Planner:
     def __init__(self, graph: Graph, samples: Samples, target: Target, options: Options, bounds: Bounds) -> None:
-        self.samples = samples
+        self.samples, self._options = samples, options
         disabled = {*options.disabled, *(["channels_last_io"] if options.keep_io else [])}
         self.passes = [each for each in PASSES if each.name not in disabled]
-        self.price = Pricer(target, self.passes, options.unplanned_io)
+        self._journal, loop = Journal(), samples.calibration.loop
+        graph = self._adapted(replace(graph, states=loop.pairs if loop else ()), "integer_inputs", self._journal)
         self.start = cancel_transposes(graph)
-        ideal_db = accuracy.ideal_int8(self.start, samples).each_db
-        self.objective = Objective(self._with_baselines(bounds, ideal_db))
-        self._aim = Objective(replace(self.objective.bounds, sqnr_db=self._aimed_db(ideal_db)))
+        self._unbounded = Pricer(target.with_arena(None), self.passes, options.unplanned_io)
+        self.target = self._target(target, bounds.sram_budget)
+        self.price = Pricer(self.target, self.passes, options.unplanned_io)
+        stand_in = accuracy.StandIn(self.start, samples.calibration)
+        ideal_db = stand_in.score(samples.search).each_db
+        self.objective = Objective(self._with_baselines(bounds, ideal_db), options.goal)
+        self._aim = Objective(replace(self.objective.bounds, sqnr_db=self._aimed_db(ideal_db)), options.goal)
         work = sum(node.size for node in self.start.nodes) * (len(samples.calibration) + len(samples.search))
         self._trials = int(min(max(_CAREFUL_VALUES / work, _FEWEST_TRIALS), _MOST_TRIALS))
         self._judged: dict[bytes, Sequence[float]] = {}
+        self.yardstick = Yardstick(self.start, stand_in, samples, options, bounds)
+        self._refiner = Refiner(
+            samples, self.target, options, self.passes, self.price, self.objective, self.yardstick, self._trials
+        )
 
     def plans(self) -> Iterator[Plan]:
         """A later plan is only worked out if the earlier ones did not compile to what they promised."""
-        quick = self._searched(Search(self.passes, self.price, self._aim))
-        found = [quick]
-        if any(self._excess(quick)):
-            found.append(self._searched(Search(self.passes, self.price, self._aim, self._judge)))
-            found += self._without_a_pass(min(found, key=self._rank))
-            found.append(self._sharpened(min(found, key=self._rank)))
         seen: set[bytes] = set()
-        for plan in self._or_plainer(sorted(found, key=self._rank)):
-            if content_key(plan.graph) not in seen and accuracy.keeps_function(
-                plan.graph, self.start, self.samples.search
-            ):
+        for plan in self._or_plainer(sorted(self._found(), key=self._rank)):
+            if content_key(plan.graph) not in seen and self._keeps_function(plan.graph):
                 seen.add(content_key(plan.graph))
-                yield plan
+                plan = self._refiner.sharpened(plan, self._repaired)
+                plan = self._refiner.tiled(plan, lambda: self._unbounded(plan.graph).cycles)  # noqa: B023  Called at once.
+                yield self._refiner.compressed(plan)
+
+    def _found(self) -> list[Plan]:
+        quick = self._searched(Search(self.passes, self.price, self._aim))
+        excess = self._excess(quick)
+        # Tiles and wider tensors answer these better than any choice among the passes does.
+        is_far = excess.budget > _FAR_OVER_BUDGET or (excess.short_db and self._options.precision == "int16")
+        if not any(excess) or (is_far and self._trials < _MOST_TRIALS // 2):
+            return [quick]
+        found = [quick, self._searched(Search(self.passes, self.price, self._aim, self._judge))]
+        found += self._without_a_pass(min(found, key=self._rank))
+        return [*found, self._sharpened(min(found, key=self._rank))]
 
     def _or_plainer(self, found: list[Plan]) -> Iterator[Plan]:
         yield from found
         search = Search(self.passes, self.price, self._aim)
+        search.journal = self._journal.copy()
         yield self._plan(search.run(self.start, kinds=[Kind.FOLDS]), search.journal)
+
+    def _keeps_function(self, graph: Graph) -> bool:
+        return accuracy.keeps_function(graph, self.start, self.samples.search)
+
+    def _target(self, target: Target, budget: int | None) -> Target:
+        """Vela fills the SRAM that it is given, so it gets what the planned buffers and any weights leave."""
+        if self._options.goal == "ram":
+            return target.for_least_ram()
+        if budget is None:
+            return target
+        weights = self._unbounded(self.start).file_bytes if target.memory_of("const") == "Sram" else 0
+        planned = 0 if self._options.unplanned_io else planned_bytes(self.start)
+        return target.with_arena(max(budget - weights - planned, 1))
+
+    def _adapted(self, graph: Graph, name: str, journal: Journal) -> Graph:
+        adapt, gain = _ADAPTATIONS[name]
+        if name in self._options.disabled:
+            return graph
+        if (made := adapt(graph, accuracy.inputs_for(graph, self.samples.calibration))) is not graph:
+            journal.keep(name, [], gain=gain)
+        return made
+
+    def _repaired(self) -> Plan | None:
+        search = Search(self.passes, self.price, Objective(Bounds(), self._options.goal))
+        search.journal = self._journal.copy()
+        graph = self._adapted(self.start, "log_ranges", search.journal)
+        if self._options.precision == "auto":
+            graph = self._adapted(graph, "standard_inputs", search.journal)
+        if graph is self.start or not self._keeps_function(graph := search.run(graph)):
+            return None
+        return self._plan(graph, search.journal)
 
     def _without_a_pass(self, plan: Plan) -> list[Plan]:
         """The search is greedy, so an early gain can bar the only way to stay within the cycles and memory allowed."""
@@ -87,6 +133,7 @@ class Planner:
         optional = [each for each in self.passes if each.name in plan.journal.kept and each.kind in _OPTIONAL]
         for each in optional[: self._trials // 4] if any(excess(plan.cost)[1:]) else ():
             search = Search([other for other in self.passes if other is not each], self.price, self._aim)
+            search.journal = self._journal.copy()
             graph = search.run(self.start)
             if excess(self.price(graph)) < excess(plan.cost):
                 search.journal.decline(each, graph.outputs[0], "it would take the model out of bounds")
@@ -94,12 +141,15 @@ class Planner:
         return []
 
     def _with_baselines(self, bounds: Bounds, ideal_db: Sequence[float]) -> Bounds:
+        if self._options.bounds_accuracy and bounds.sqnr_db is not None:
+            return replace(bounds, sqnr_db=())
         if bounds.sqnr_db is not None:
             return bounds
         # The plain graph's peak is that of its live tensors, with the weight buffers that Vela gives any program.
         peak = self.price(self.start).sram_bytes
         sram = None if bounds.sram_budget else int(peak * _BASELINE_SLACK) + 1024
-        return replace(bounds, sqnr_db=tuple(db - _BASELINE_SLACK_DB for db in ideal_db), sram_bytes=sram)
+        least = () if self._options.bounds_accuracy else tuple(db - _BASELINE_SLACK_DB for db in ideal_db)
+        return replace(bounds, sqnr_db=least, sram_bytes=sram)
 
     def _aimed_db(self, ideal_db: Sequence[float]) -> tuple[float, ...]:
         """TFLite can ruin an output, and that is no reason to."""
@@ -117,6 +167,7 @@ class Planner:
         )
 
     def _searched(self, search: Search) -> Plan:
+        search.journal = self._journal.copy()
         return self._plan(search.run(self.start), search.journal)
 
     def _excess(self, plan: Plan) -> Excess:
@@ -163,5 +214,5 @@ class Planner:
             )
             return plan
         journal = plan.journal.copy()
-        journal.keep(each, [node], gain=f"gains {best.score.sqnr_db - plan.score.sqnr_db:.1f} dB before compiling")
+        journal.keep(each.name, [node], gain=f"gains {best.score.sqnr_db - plan.score.sqnr_db:.1f} dB before compiling")
         return replace(best, journal=journal)

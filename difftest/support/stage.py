@@ -20,5 +20,11 @@ def enter(name: str) -> None:
         _file.write_text(name, encoding="utf-8")
 
 
+def note(doing: str) -> None:
+    """Tell the user what a long stage is doing."""
+    if _file is not None:
+        _file.write_text(f"{_current}\n{doing}", encoding="utf-8")
+
+
 def current() -> str:
     return _current

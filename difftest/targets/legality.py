@@ -63,6 +63,8 @@ def is_primitive(node: Node) -> bool:
             return x.rank <= 4
         case ops.Permute():
             return max(x.shape) <= LONGEST_AXIS
+        case ops.Standardise():
+            return True
         case ops.Flip():
             return x.rank == 4 and x.shape[0] == 1 and node.axes in ((1,), (2,))
     if not isinstance(node, _ELEMENTWISE):

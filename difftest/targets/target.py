@@ -111,15 +111,23 @@ class Target:
         """Such as "Sram" or "OffChipFlash"."""
         return self.system.get(f"{self.system.get(f'{area}_mem_area', 'Axi0').lower()}_port", "Sram")
 
+    @property
+    def weight_bytes_a_cycle(self) -> float:
+        bus = NPUS[self.name].bus_bytes if self.is_simulated else 16
+        return bus * float(self.system.get(f"{self.memory_of('const')}_clock_scale", 1))
+
     def ram_bytes(self, scratch: int, sram: int, weights: int) -> int:
         """What the NPU needs of RAM. `sram` is a further buffer only where the scratch lies in another memory."""
         cache = sram if self.memory_of("arena") != self.memory_of("cache") else 0
         return scratch + cache + weights * (self.memory_of("const") == "Sram")
 
-    def with_arena(self, size: int) -> Self:
-        """The same, with Vela told to fit its SRAM into `size` bytes."""
+    def with_arena(self, size: int | None) -> Self:
+        """The same, with Vela told to fit its SRAM into `size` bytes, or to take what it likes."""
         others = (flag for flag in self.extra_flags if not flag.startswith(_ARENA))
-        return replace(self, extra_flags=(*others, f"{_ARENA}={size}"))
+        return replace(self, extra_flags=(*others, *[f"{_ARENA}={size}"] * (size is not None)))
+
+    def for_least_ram(self) -> Self:
+        return replace(self, extra_flags=(*self.with_arena(None).extra_flags, "--optimise=Size"))
 
     def write_config(self, folder: Path) -> Path:
         """Write `config_text` into `folder`. Vela itself cannot read a file with a byte order mark."""

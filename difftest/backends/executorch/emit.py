@@ -12,14 +12,16 @@ import torch.ao.quantization.fx._decomposed
 from torch.export import ExportedProgram
 
 from difftest.backends.executorch import patches
-from difftest.backends.executorch.table_op import TABLE
+from difftest.backends.executorch.custom_ops import STANDARDISE, TABLE
 from difftest.backends.executorch.to_fx import Writer, as_program
+from difftest.backends.sums import with_sums_expanded
 from difftest.ir import ops
 from difftest.ir.encoding import Encoding
 from difftest.ir.evaluate import apply
 from difftest.ir.node import Node, Shape
 from difftest.ir.windows import even_padding, extent, pool_padding
 from difftest.quantise.calibrate import Quantised
+from difftest.quantise.tables import entries_of
 from difftest.records.schema import Io, Tensor
 from difftest.targets.legality import is_primitive, works_on_codes
 
@@ -37,17 +39,24 @@ def describe_io(model: Quantised) -> Io:
             "dtype": _stored_dtype(model, node),
             "permutation": list(permutation),
             "scale": None if encoding is None else encoding.scale,
-            "zero_point": None if encoding is None else encoding.zero_point,
+            "zero_point": None if encoding is None else 0 if _is_unsigned(node) else encoding.zero_point,
         }
 
     graph = model.graph
     return {
         "inputs": list(map(tensor, graph.inputs, graph.input_permutations)),
         "outputs": list(map(tensor, graph.outputs, graph.output_permutations)),
+        "state": list(map(list, graph.states)),
     }
 
 
+def _is_unsigned(node: Node) -> bool:
+    return isinstance(node, ops.Input) and node.unsigned
+
+
 def _stored_dtype(model: Quantised, node: Node) -> str:
+    if _is_unsigned(node):
+        return "uint8"
     if node in model.encodings:
         return f"int{model.encodings[node].bits}"
     return "int32" if _is_npu_index(node) else node.dtype
@@ -66,7 +75,7 @@ def export(model: Quantised) -> ExportedProgram:
         torch.zeros(node.shape, dtype=getattr(torch, _stored_dtype(model, node))) for node in model.graph.inputs
     )
     with patches.faster():
-        return as_program(_Emitter(model).module(), examples)
+        return as_program(_Emitter(with_sums_expanded(model)).module(), examples)
 
 
 class _Emitter:
@@ -74,6 +83,10 @@ class _Emitter:
         self.model = model
         self.writer = Writer()
         self.values = {node: self.writer.input(index) for index, node in enumerate(model.graph.inputs)}
+        for node in filter(_is_unsigned, model.graph.inputs):
+            with self.writer.origin(node.origin):
+                real = quantised_ops.dequantize_per_tensor.default(self.values[node], 1.0, 0, 0, 255, torch.uint8)
+                self.values[node] = self._stored(node, real)
 
     def module(self) -> torch.fx.GraphModule:
         graph = self.model.graph
@@ -145,15 +158,18 @@ class _Emitter:
                     x if isinstance(node, ops.Resize) else _read_part(node, x, node.inputs[0].shape, node.padding[::2])
                 )
                 return self._channels_first(node, read, lambda real: _windowed(node, real))
-            case _ if isinstance(node, ops.Lookup) and encoding.bits == 8:
+            case ops.Lookup():
+                return TABLE(x, self.writer.constant(entries_of(node, self.model.encodings[node.inputs[0]], encoding)))
+            case ops.Standardise():
                 source = self.model.encodings[node.inputs[0]]
-                points = torch.arange(-128 - source.zero_point, 128 - source.zero_point) * source.scale
-                return TABLE(x, self.writer.constant(encoding.encode(apply(node, [points]).nan_to_num().numpy())))
+                offset = self.writer.constant(source.encode(node.offset).reshape(*[1] * (node.rank - 1), -1))
+                scales = (node.gain.astype(float) * source.scale / encoding.scale).tolist()
+                return STANDARDISE(x, offset, scales, encoding.zero_point, encoding.bits)
             case ops.Matmul():
                 return self._stored(node, aten.bmm.default(*self._reals(node)))
             case ops.Arithmetic():
                 return self._stored(node, getattr(aten, node.op).Tensor(*self._reals(node)))
-            case ops.Abs() | ops.Extremum() | ops.Exp() | ops.Log() | ops.Rsqrt() | ops.Reciprocal():
+            case ops.Abs() | ops.Extremum():
                 return self._stored(node, getattr(aten, node.op).default(*self._reals(node)))
         return self._between_conversions(node)
 

@@ -36,9 +36,12 @@ def export(module: torch.nn.Module, examples: Batch) -> ExportedProgram:
 
 
 def run(module: torch.nn.Module, batch: Batch) -> list[np.ndarray]:
-    with torch.no_grad():
-        results = [pytree.tree_leaves(module(*_tensors(sample))) for sample in batch.each()]
-    return [torch.stack(tensors).numpy() for tensors in zip(*results, strict=True)]
+    def step(inputs: list[np.ndarray]) -> list[np.ndarray]:
+        with torch.no_grad():
+            results = [pytree.tree_leaves(module(*_tensors(sample))) for sample in Batch(inputs, inputs).each()]
+        return [torch.stack(tensors).numpy() for tensors in zip(*results, strict=True)]
+
+    return batch.through(step)
 
 
 def _tensors(sample: tuple[np.ndarray, ...]) -> tuple[torch.Tensor, ...]:

@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 Sample = Sequence[np.ndarray]
 
 
-def convert(graph: Graph, calibration: Sequence[Sample], log: Path = Path(os.devnull)) -> bytes:
-    """The twin of `graph` as a .tflite with int8 inputs and outputs, both in the graph's order.
+def convert(graph: Graph, calibration: Sequence[Sample], log: Path = Path(os.devnull), wide: bool = False) -> bytes:
+    """The twin of `graph` as a .tflite with int8 activations, or int16 if `wide`. Ports are in the graph's order.
 
     Samples are in the graph's own input layout. An operator that the twin lacks raises `NoReference`.
     Indices are int32, and an input that nothing reads stays in float.
@@ -30,10 +30,12 @@ def convert(graph: Graph, calibration: Sequence[Sample], log: Path = Path(os.dev
         from difftest.backends.twin.translate import to_keras
 
         model = to_keras(graph)
-    return convert_keras(model, calibration, log)
+    return convert_keras(model, calibration, log, wide)
 
 
-def convert_keras(model: "keras.Model", calibration: Sequence[Sample], log: Path = Path(os.devnull)) -> bytes:
+def convert_keras(
+    model: "keras.Model", calibration: Sequence[Sample], log: Path = Path(os.devnull), wide: bool = False
+) -> bytes:
     """The same for any Keras model that takes a list of tensors shaped like a sample."""
     with output_to(log):
         import keras
@@ -50,8 +52,12 @@ def convert_keras(model: "keras.Model", calibration: Sequence[Sample], log: Path
             converter.optimizations = [tf.lite.Optimize.DEFAULT]
             converter.representative_dataset = samples
             # An operator with no int8 kernel stays in float, and then counts as on the CPU.
-            converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8, tf.lite.OpsSet.TFLITE_BUILTINS]
-            converter.inference_input_type = converter.inference_output_type = tf.int8
+            sets = tf.lite.OpsSet
+            integer = (
+                sets.EXPERIMENTAL_TFLITE_BUILTINS_ACTIVATIONS_INT16_WEIGHTS_INT8 if wide else sets.TFLITE_BUILTINS_INT8
+            )
+            converter.target_spec.supported_ops = [integer, sets.TFLITE_BUILTINS]
+            converter.inference_input_type = converter.inference_output_type = tf.int16 if wide else tf.int8
             return converter.convert()
         finally:
             keras.backend.clear_session(free_memory=False)

@@ -1,5 +1,7 @@
 """Running a compiled program on the float model's tensors."""
 
+from typing import Any
+
 import numpy as np
 
 from difftest.execute.program import Program
@@ -12,8 +14,13 @@ def to_device(array: np.ndarray, tensor: Tensor) -> np.ndarray:
     [moved] = transposed([array], [tensor["permutation"]])
     if tensor["scale"] is not None:
         limits = np.iinfo(tensor["dtype"])
-        moved = np.clip(np.rint(moved / tensor["scale"]) + (tensor["zero_point"] or 0), limits.min, limits.max)
+        moved = np.clip(np.rint(moved / _step(tensor)) + (tensor["zero_point"] or 0), limits.min, limits.max)
     return moved.astype(tensor["dtype"]).reshape(len(array), *tensor["shape"])
+
+
+def _step(tensor: Tensor) -> Any:
+    """32 bits are more than a float32 quotient holds."""
+    return (np.float64 if tensor["dtype"] == "int32" else np.float32)(tensor["scale"])
 
 
 def from_device(array: np.ndarray, tensor: Tensor, shape: tuple[int, ...]) -> np.ndarray:
@@ -35,9 +42,12 @@ def limits_of(tensor: Tensor) -> tuple[float, float] | None:
 
 
 def run(program: Program, io: Io, batch: Batch) -> list[np.ndarray]:
-    inputs = [to_device(array, tensor) for array, tensor in zip(batch.inputs, io["inputs"], strict=True)]
-    results = [program.run([array[index] for array in inputs]) for index in range(len(batch))]
-    return [
-        from_device(np.stack(arrays), tensor, expected.shape[1:])
-        for arrays, tensor, expected in zip(zip(*results, strict=True), io["outputs"], batch.outputs, strict=True)
-    ]
+    shapes = [expected.shape[1:] for expected in batch.outputs]
+    return batch.through(lambda inputs: run_each(program, io, inputs, shapes))
+
+
+def run_each(program: Program, io: Io, inputs: list[np.ndarray], shapes: list[tuple[int, ...]]) -> list[np.ndarray]:
+    stored = [to_device(array, tensor) for array, tensor in zip(inputs, io["inputs"], strict=True)]
+    results = [program.run([array[index] for array in stored]) for index in range(len(stored[0]))]
+    outputs = zip(zip(*results, strict=True), io["outputs"], shapes, strict=True)
+    return [from_device(np.stack(arrays), tensor, shape) for arrays, tensor, shape in outputs]

@@ -10,6 +10,7 @@ from difftest.execute.program import Program
 from difftest.formats.errors import SimulationError, Unsupported
 from difftest.harness.legs import device
 from difftest.harness.legs.result import LegResult
+from difftest.numerics.metric import loss_of
 from difftest.numerics.samples import Batch, Samples
 from difftest.numerics.score import Score, score, top1, wilson_interval
 from difftest.numerics.slices import score_slices
@@ -88,9 +89,16 @@ def scored(result: LegResult, io: Io, stages: Stages, samples: Samples) -> LegRe
     leg["clipped_share"] = round(max(output.clipped_share for output in final.outputs), 6)
     leg["agreement"] = final.agreement
     leg["top1"] = leg["top1_interval"] = None
-    if held_out.labels is not None:
+    if samples.metric is not None:
+        leg["metric"] = samples.metric(outputs, held_out.labels)
+    if samples.metric is not None or held_out.labels is not None:
+        loss = loss_of(held_out.outputs, outputs, held_out.labels, samples.metric)
+        leg["loss"], leg["loss_error"] = round(loss.measured, 6), round(loss.error, 6)
+    if held_out.labels is not None and samples.metric is None:
         leg["top1"] = share = top1(outputs[0], held_out.labels)
         leg["top1_interval"] = wilson_interval(share, held_out.labels.size)
     slices = score_slices(samples.slices, held_out.outputs, outputs)
     leg["slices"] = [{"name": each.name, "sqnr_db": each.sqnr_db} for each in slices]
-    return replace(result, leg=leg, io=io, score=final, search_score=score_of(program, samples.search), slices=slices)
+    searched = device.run(program, io, samples.search)
+    result = replace(result, leg=leg, io=io, score=final, search_score=score(samples.search.outputs, searched, limits))
+    return replace(result, slices=slices, search_slices=score_slices(samples.slices, samples.search.outputs, searched))

@@ -21,6 +21,8 @@ class LegResult:
     sound_score: Score | None = None
     sound_search_score: Score | None = None
     slices: list[SliceScore] = field(default_factory=list)
+    search_slices: list[SliceScore] = field(default_factory=list)
+    pooled_score: Score | None = None  # the reference's, on the unfitted samples and then the calibration ones
 
 
 def blank_leg() -> Leg:

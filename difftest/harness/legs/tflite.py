@@ -36,13 +36,13 @@ class Disagreement(Exception):
     """The float twin is not the PyTorch model."""
 
 
-def run(model: Graph | bytes, samples: Samples, target: Target) -> LegResult:
+def run(model: Graph | bytes, samples: Samples, target: Target, wide: bool = False) -> LegResult:
     """A failure at the stage "read" means that the user's file cannot be used."""
     try:
         if isinstance(model, bytes):
             stage.enter("read")
             return _measure(model, own_tflite.bind(model, samples.calibration), None, samples, target)
-        twin = _convert(model, samples)
+        twin = _convert(model, samples, wide)
         inputs, outputs = TfliteFile(twin).io()
         binding = Binding.in_order(inputs, model.input_permutations, outputs, model.output_permutations)
         return _measure(twin, binding, model, samples, target)
@@ -52,13 +52,13 @@ def run(model: Graph | bytes, samples: Samples, target: Target) -> LegResult:
         return failed(stage.current(), describe(error))
 
 
-def _convert(graph: Graph, samples: Samples) -> bytes:
+def _convert(graph: Graph, samples: Samples, wide: bool) -> bytes:
     stage.enter("twin")
     calibration = samples.calibration
     arranged = list(replace(calibration, inputs=transposed(calibration.inputs, graph.input_permutations)).each())
     _check_float(graph, arranged[:_CHECKED_SAMPLES], calibration.first(_CHECKED_SAMPLES))
     stage.enter("convert")
-    return converter.convert(graph, arranged)
+    return converter.convert(graph, arranged, wide=wide)
 
 
 def _check_float(graph: Graph, arranged: Sequence[Sequence[np.ndarray]], batch: Batch) -> None:
@@ -109,7 +109,12 @@ def _measure(model: bytes, binding: Binding, graph: Graph | None, samples: Sampl
         "tflite",
         (lambda: binding.around(load_compiled(compiled.output))) if target.is_simulated else None,
     )
-    return scored(LegResult(leg, files=files), binding.io, stages, samples)
+    result = scored(LegResult(leg, files=files), binding.io, stages, samples)
+    if not samples.are_real:
+        return result
+    # The search spends accuracy down to this program's, so it needs a steadier figure than the search samples give.
+    pooled = samples.unfitted + samples.calibration
+    return replace(result, pooled_score=score(pooled.outputs, device.run(stages.before_vela(), binding.io, pooled)))
 
 
 def _sounder_kernels(model: bytes, binding: Binding, batch: Batch) -> tuple[bool, list[np.ndarray]]:

@@ -18,12 +18,12 @@ from difftest.harness.legs.result import LegResult, describe, failed
 from difftest.ir import ops
 from difftest.ir.graph import Graph
 from difftest.numerics.samples import Batch, Samples, transposed
-from difftest.passes import PASSES
 from difftest.records.schema import Io, Leg
 from difftest.search import accuracy
-from difftest.search.cost import Pricer, planned_bytes
 from difftest.search.goals import Bounds, Options
-from difftest.search.plans import Plan, Planner
+from difftest.search.limiters import limiters
+from difftest.search.plans import Planner
+from difftest.search.refine import Plan
 from difftest.support import stage
 from difftest.targets.target import Target
 
@@ -36,10 +36,8 @@ def run(program: ExportedProgram, samples: Samples, target: Target, options: Opt
     stage.enter("search")
     try:
         graph = lift(program)
-        if bounds.sram_budget is not None:
-            target = _with_room_for_the_rest(target, graph, options, bounds.sram_budget)
         planner = Planner(graph, samples, target, options, bounds)
-        results = list(_attempts(planner, samples, target, options))
+        results = list(_attempts(planner, samples, planner.target, options))
     except Unliftable as reason:
         result = stock.run(program, samples, target)
         return replace(result, leg={**result.leg, "declined": [{"name": "all", "module": "", "reason": str(reason)}]})
@@ -47,13 +45,7 @@ def run(program: ExportedProgram, samples: Samples, target: Target, options: Opt
         return failed(stage.current(), describe(error))
     if not results:
         return failed("search", "no rewritten graph computes the same float function as the model")
-    return min(results, key=lambda result: rank(result, planner.objective))
-
-
-def _with_room_for_the_rest(target: Target, graph: Graph, options: Options, budget: int) -> Target:
-    """Vela fills the SRAM that it is given, so it gets what the planned buffers and any weights leave."""
-    weights = Pricer(target, PASSES)(graph).file_bytes if target.memory_of("const") == "Sram" else 0
-    return target.with_arena(max(budget - weights - (0 if options.unplanned_io else planned_bytes(graph)), 1))
+    return min(results, key=lambda result: rank(result, planner.objective, options))
 
 
 def _attempts(planner: Planner, samples: Samples, target: Target, options: Options) -> Iterator[LegResult]:
@@ -92,7 +84,7 @@ def _explained(attempt: Callable[[], LegResult], plan: Plan, samples: Samples) -
     except (Exception, SystemExit) as error:
         result = failed(stage.current(), describe(error))
     kept = plan.journal.kept_passes()
-    leg: Leg = {**result.leg, "passes": [each["name"] for each in kept], "kept": kept}
+    leg: Leg = {**result.leg, **plan.journal.figures, "passes": [each["name"] for each in kept], "kept": kept}
     leg["declined"], leg["search_limits"] = plan.journal.declined_passes(), list(plan.journal.limits)
     return replace(result, leg=leg)
 
@@ -108,7 +100,13 @@ def _with_own_quantiser(plan: Plan, samples: Samples, target: Target, options: O
     peak = peak_tensors(plan.model, lowered)
     return replace(
         result,
-        leg={**result.leg, "accuracy": list(rows.values()), "peak_tensors": peak, "sketch_cycles": plan.cost.cycles},
+        leg={
+            **result.leg,
+            "accuracy": list(rows.values()),
+            "limiters": limiters(plan.model, samples),
+            "peak_tensors": peak,
+            "sketch_cycles": plan.cost.cycles,
+        },
     )
 
 
@@ -131,7 +129,7 @@ def _with_stock_quantiser(graph: Graph, samples: Samples, target: Target, option
     }
     return measure(
         replace(lowered, io=io),
-        lambda batch: accuracy.as_model_gives(graph, recipe.run(quantised, moved(batch))),
+        lambda batch: accuracy.outputs_of(graph, batch, lambda inputs: recipe.run(quantised, Batch(inputs, inputs))),
         samples,
         target,
     )

@@ -98,7 +98,7 @@ class _Worker:
         if self._stopped:
             raise CancelledError
         self._jobs = health.JOBS_PER_WORKER
-        stage = self._stage_file.read_text(encoding="utf-8")
+        stage = self._stage_file.read_text(encoding="utf-8").partition("\n")[0]
         return Failure(symptom, stage, message, time.perf_counter() - started, repeatable and stage != "import")
 
     @property

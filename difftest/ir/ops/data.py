@@ -11,8 +11,10 @@ from difftest.ir.node import Node, operator
 from difftest.ir.ops.traits import Movement, Selecting, Shuffle
 
 
+@operator
 class Input(Node):
     op = "input"
+    unsigned: bool = False  # it arrives as uint8, which the NPU turns into int8
     arity: ClassVar[int | None] = 0
 
     def shape_rule(self) -> Sequence[int]:

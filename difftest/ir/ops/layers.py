@@ -83,6 +83,15 @@ class Affine(OnLastAxis):
 
 
 @operator
+class Standardise(OnLastAxis):
+    """(x - offset) * gain, for each channel of an input, which then arrives in 32 bits."""
+
+    op = "standardise"
+    offset: np.ndarray
+    gain: np.ndarray
+
+
+@operator
 class Prelu(OnLastAxis):
     op = "prelu"
     slope: np.ndarray  # for each channel

@@ -34,10 +34,12 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
         return []
     a, b = node.inputs
     if isinstance(b, ops.Const) and math.prod(b.shape[:-2]) == 1:
-        return [build.linear(a, b.value.reshape(b.shape[-2:]).T)]
+        return [like(node, build.linear(a, b.value.reshape(b.shape[-2:]).T))]
     candidates = [] if is_primitive(node) else [_batched(node)]
     if isinstance(a, ops.Const) and math.prod(a.shape[:-2]) == 1:
-        candidates.insert(0, along(b, b.rank - 2, lambda x: build.linear(x, a.value.reshape(a.shape[-2:]))))
+        candidates.insert(0, along(b, b.rank - 2, lambda x: like(node, build.linear(x, a.value.reshape(a.shape[-2:])))))
+        if node.request.bits == 16:  # The NPU's own product has only 8.
+            return candidates[:1]
     if a.shape[-2] == 1:
         candidates.append(_summed(build.reshape(a, (*a.shape[:-2], -1, 1)), b, -2, node))
     elif b.shape[-1] == 1:

@@ -6,6 +6,8 @@ Cause: ExecuTorch keeps every step in int8, so long rows lose their small terms,
 takes over the scores' range or falls back to the CPU. Vela's own softmax for TFLite is some thirty 32-bit operators.
 """
 
+import math
+
 import numpy as np
 
 from difftest.ir import build, ops
@@ -17,6 +19,7 @@ from difftest.passes.base import Kind, rewrite
 from difftest.quantise.widths import wide
 
 _MASKED_BELOW = -1000.0
+_NEGLIGIBLE_DEPTH = 7.0  # All the terms so far below a row's largest make under a quarter of an int8 step.
 
 
 @rewrite(Kind.LEGALISES, "keeps the exponentials and their sum in 16 bits")
@@ -33,6 +36,8 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
 
     last = [3]
     shifted = wide(binary(ops.Sub, x, build.reduce(ops.Amax, masked(x, -np.inf), last)))
+    if isinstance(node, ops.Softmax):
+        shifted = shifted.asking(Request(depth=math.log(x.shape[3]) + _NEGLIGIBLE_DEPTH))
     terms = masked(unary(ops.Exp, shifted if kept is None else build.clamp(shifted, high=0)), 0)
     total = wide(build.reduce(ops.Sum, terms, last)) if x.shape[3] > 1 else terms
     if isinstance(node, ops.LogSoftmax):

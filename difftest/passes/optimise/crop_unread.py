@@ -5,154 +5,16 @@ Identity: a slice of a result is the same operator on a slice of its operands; f
 Cause: neither flow looks past a slice, so a network that reads one time step or one token computes all of them.
 """
 
-import math
-from collections.abc import Callable
-
-import numpy as np
-
-from difftest.ir import build, ops
 from difftest.ir.graph import Graph
 from difftest.ir.node import Node
-from difftest.passes._parts import rows_of
+from difftest.passes._crop import cropped, plans_for, whole
 from difftest.passes.base import Kind, rewrite
-
-Box = tuple[range, ...]
-# The box that a node will compute, the box that it needs of each operand, and how to make it from those.
-Plan = tuple[Box, list[Box | None], Callable[..., Node]]
 
 
 @rewrite(Kind.SPEEDS)
 def PASS(node: Node, graph: Graph) -> list[dict[Node, Node]]:
     if node is not graph.nodes[-1]:
         return []
-    wanted = {output: _whole(output) for output in graph.outputs}
-    plans: dict[Node, Plan] = {}
-    for each in reversed(graph.nodes):
-        if each in wanted and each.inputs:
-            plans[each] = _plan(each, wanted[each])
-            for operand, box in zip(each.inputs, plans[each][1], strict=True):
-                if box is not None:
-                    wanted[operand] = _hull(box, wanted.get(operand, box))
-    if all(plan[0] == _whole(each) for each, plan in plans.items()):
-        return []
-
-    built = {each: (each, _whole(each)) for each in graph.nodes if not each.inputs}
-    for each, (box, needs, make) in reversed(plans.items()):
-        parts = [
-            _cut(*built[operand], need) for operand, need in zip(each.inputs, needs, strict=True) if need is not None
-        ]
-        made = make(*parts)
-        made.origin = made.origin if made in parts else each.origin
-        built[each] = made, box
-    return [{output: built[output][0] for output in graph.outputs if output.inputs}]
-
-
-def _whole(node: Node) -> Box:
-    return tuple(map(range, node.shape))
-
-
-def _hull(a: Box, b: Box) -> Box:
-    return tuple(range(min(x.start, y.start), max(x.stop, y.stop)) for x, y in zip(a, b, strict=True))
-
-
-def _cut(node: Node, held: Box, box: Box) -> Node:
-    return build.window(node, [part.start - whole.start for part, whole in zip(box, held, strict=True)], _shape(box))
-
-
-def _shape(box: Box) -> tuple[int, ...]:
-    return tuple(map(len, box))
-
-
-def _broadcast(operand: Node, box: Box) -> Box:
-    return tuple(range(1) if size == 1 else span for size, span in zip(operand.shape, box, strict=False))
-
-
-def _plan(node: Node, box: Box) -> Plan:
-    x = node.inputs[0]
-
-    def resized(*parts: Node) -> Node:
-        return node.resized(_shape(box), *parts)
-
-    def with_channels(**arrays: np.ndarray | None) -> Callable[..., Node]:
-        return lambda part: resized(part).having(**rows_of(slice(box[-1].start, box[-1].stop), **arrays))
-
-    if isinstance(node, ops.Elementwise):
-        return box, [_broadcast(operand, box) for operand in node.inputs], resized
-    if isinstance(node, ops.Reduction):
-        return box, [tuple(range(x.shape[a]) if a in node.axes else span for a, span in enumerate(box))], resized
-    match node:
-        case ops.Affine():
-            return box, [box], with_channels(scale=node.scale, shift=node.shift)
-        case ops.Prelu():
-            return box, [box], with_channels(slope=node.slope)
-        case ops.Linear():
-            return box, [(*box[:-1], range(x.shape[-1]))], with_channels(weight=node.weight, bias=node.bias)
-        case ops.Softmax() | ops.LogSoftmax() | ops.LayerNorm():
-            count = node.axes if isinstance(node, ops.LayerNorm) else 1
-            box = (*box[:-count], *_whole(node)[-count:])
-            return box, [box], resized
-        case ops.Matmul():
-            inner, other = range(x.shape[-1]), node.inputs[1]
-            return (
-                box,
-                [(*_broadcast(x, box[:-2]), box[-2], inner), (*_broadcast(other, box[:-2]), inner, box[-1])],
-                resized,
-            )
-        case ops.Permute():
-            return box, [tuple(box[axis] for axis in build.inverse(node.order))], resized
-        case ops.Slice():
-            picks = zip(node.starts, node.steps, box, strict=True)
-            need = tuple(range(start + span.start * step, start + span[-1] * step + 1) for start, step, span in picks)
-            return box, [need], lambda part: build.window(part, [0] * node.rank, _shape(box), node.steps)
-        case ops.Reshape():
-            return _plan_reshape(node, box)
-        case ops.Concat():
-            return _plan_concat(node, box)
-        case ops.Conv() | ops.Pool():
-            return _plan_window(node, box)
-    return _whole(node), [_whole(operand) for operand in node.inputs], node.on
-
-
-def _plan_reshape(node: Node, box: Box) -> Plan:
-    """Only an axis that the reshape leaves alone can be cropped."""
-    x = node.inputs[0]
-    places = {(math.prod(x.shape[:axis]), size): axis for axis, size in enumerate(x.shape)}
-    need, made = list(_whole(x)), list(_whole(node))
-    for axis, size in enumerate(node.shape):
-        if (source := places.get((math.prod(node.shape[:axis]), size))) is not None:
-            need[source] = made[axis] = box[axis]
-    return tuple(made), [tuple(need)], lambda part: build.reshape(part, _shape(tuple(made)))
-
-
-def _plan_concat(node: ops.Concat, box: Box) -> Plan:
-    axis, offset = node.axis, 0
-    needs: list[Box | None] = []
-    for part in node.inputs:
-        span = range(max(box[axis].start - offset, 0), min(box[axis].stop - offset, part.shape[axis]))
-        needs.append((*box[:axis], span, *box[axis + 1 :]) if span else None)
-        offset += part.shape[axis]
-    return box, needs, lambda *parts: build.concat(parts, axis)
-
-
-def _plan_window(node: ops.Windowed, box: Box) -> Plan:
-    x, spans, padding = node.inputs[0], [], []
-    for axis, reach in enumerate(node.reach):
-        start = box[1 + axis].start * node.stride[axis] - node.padding[2 * axis]
-        stop = start + (len(box[1 + axis]) - 1) * node.stride[axis] + reach
-        spans.append(range(max(start, 0), min(stop, x.shape[1 + axis])))
-        padding += [max(-start, 0), max(stop - x.shape[1 + axis], 0)]
-    if not all(spans):
-        return _whole(node), [_whole(x)], node.on
-    if not isinstance(node, ops.Conv):
-        return (
-            box,
-            [(box[0], *spans, box[3])],
-            lambda part: node.resized(_shape(box), part).having(padding=tuple(padding)),
-        )
-    one_to_one = node.is_depthwise and node.shape[3] == x.shape[3]
-    channels = box[3] if one_to_one or node.groups == 1 else range(node.shape[3])
-    rows = slice(channels.start, channels.stop)
-    changes = rows_of(rows, weight=node.weight, bias=node.bias)
-    changes |= {"padding": padding, "groups": len(channels) if one_to_one else node.groups}
-    need = (box[0], *spans, channels if one_to_one else range(x.shape[3]))
-    return (*box[:3], channels), [need], lambda part: build.reconv(node, part, **changes)
+    boxes = {output: whole(output) for output in graph.outputs if output.inputs}
+    plans = plans_for(graph.nodes, boxes)
+    return [] if all(plan[0] == whole(each) for each, plan in plans.items()) else [cropped(plans, boxes)]

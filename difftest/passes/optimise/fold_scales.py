@@ -96,7 +96,7 @@ def _into_next(node: ops.Weighted, graph: Graph) -> list[Node]:
     if shift.any() and isinstance(node, ops.Conv) and any(node.padding):
         raise Decline("the convolution pads with zeros, which the shift would change")
     # Each filter has one scale, so input channels of very different gains would round each other away.
-    if np.abs(scale).max() > 16 * np.abs(scale).min() and node.weight.shape[-1] > 1:
+    if np.abs(scale).max() > 16 * np.abs(scale).min() and node.weight.shape[-1] > 1 and not _evens(node, scale):
         raise Decline("the scales differ more than 16-fold, which int8 weights cannot hold")
     groups, weight = node.groups if isinstance(node, ops.Conv) else 1, node.weight
     grouped = weight.reshape(groups, len(weight) // groups, -1, weight.shape[-1])
@@ -104,3 +104,11 @@ def _into_next(node: ops.Weighted, graph: Graph) -> list[Node]:
     bias = (grouped * shift).sum((2, 3)).reshape(-1) + (0 if node.bias is None else node.bias)
     moved = node.on(build.reshape(x, node.inputs[0].shape))
     return [moved.having(weight=(grouped * scale).reshape(weight.shape), bias=bias)]
+
+
+def _evens(node: ops.Weighted, scale: np.ndarray) -> bool:
+    """Whether the scales bring the filter's columns closer together than they are."""
+    columns = np.abs(node.weight).reshape(-1, node.weight.shape[-1]).max(0)
+    if len(columns) != len(scale):
+        return False
+    return bool(np.log(columns * np.abs(scale) + 1e-30).std() < np.log(columns + 1e-30).std())

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+import torch
 from executorch.backends.arm import _passes as arm_passes
 from executorch.backends.arm.operator_support import convolution_support, pool_2d_support
 from executorch.backends.arm.tosa.partitioner import TOSAPartitioner
@@ -11,8 +12,8 @@ from executorch.exir.dialects._ops import ops as edge_ops
 from executorch.exir.pass_base import PassResult
 from torch import fx
 
+from difftest.backends.executorch.custom_ops import STANDARDISE, TABLE
 from difftest.backends.executorch.patches.checked import replacing
-from difftest.backends.executorch.table_op import TABLE
 from difftest.targets.legality import fits_padding
 
 # Each of these moves or merges operators across a 32-bit rescale, which Vela can then no longer fuse.
@@ -47,12 +48,31 @@ _call_operator = arm_passes.ArmPass.call_operator
 def _tidy(_: Any, module: fx.GraphModule) -> PassResult:
     _cancel_permutes(module)
     _fold_pads(module)
-    for table in module.graph.find_nodes(op="call_function", target=edge_ops.edge.difftest.table.default):
-        with module.graph.inserting_before(table):
-            lowered = module.graph.call_function(edge_ops.backend.tosa.TABLE.default, table.args)
-        table.replace_all_uses_with(lowered, propagate_meta=True)
-        module.graph.erase_node(table)
+    _lower_custom(module.graph)
     return PassResult(module, True)
+
+
+def _lower_custom(graph: fx.Graph) -> None:
+    tosa, own = edge_ops.backend.tosa, edge_ops.edge.difftest
+
+    def call(like: fx.Node, dtype: torch.dtype, target: Any, *arguments: Any) -> fx.Node:
+        with graph.inserting_before(like):
+            made = graph.call_function(target, arguments)
+        made.meta = {**like.meta, "val": like.meta["val"].to(dtype)}
+        return made
+
+    for node in [node for node in graph.nodes if node.target in (own.table.default, own.standardise.default)]:
+        dtype = node.meta["val"].dtype
+        if node.target == own.standardise.default:
+            centred = call(node, torch.int32, edge_ops.edge.aten.sub.Tensor, *node.args[:2])
+            lowered = call(node, dtype, tosa.RESCALE.default, centred, dtype, node.args[2], 0, node.args[3])
+        elif dtype == torch.int16:  # The result has 7 bits of fraction.
+            exact = call(node, torch.int32, tosa.TABLE.default, *node.args)
+            lowered = call(node, dtype, tosa.RESCALE.default, exact, dtype, [2.0**-7], 0, 0)
+        else:
+            lowered = call(node, dtype, tosa.TABLE.default, *node.args)
+        node.replace_all_uses_with(lowered)
+        graph.erase_node(node)
 
 
 def _fold_pads(module: fx.GraphModule) -> None:
@@ -97,7 +117,8 @@ def _fusable_sum(self: Any, target: Any, operands: dict[int, Any]) -> dict[int, 
 
 
 def _with_tables(partitioner: Any, *arguments: Any) -> Any:
-    partitioner.register_custom_partition_op(TABLE)
+    for own in (TABLE, STANDARDISE):
+        partitioner.register_custom_partition_op(own)
     return _list_supported(partitioner, *arguments)
 
 

@@ -1,0 +1,6 @@
+"""Changes to a graph that depend on its samples or on a budget, where a pass depends on the graph alone.
+
+Each module's name and docstring are those of a pass to the user, who can switch it off.
+"""
+
+NAMES = ("integer_inputs", "standard_inputs", "log_ranges", "even_channels", "widen", "tiles", "coarse_weights")

@@ -1,0 +1,112 @@
+"""Remove the channels between two layers that are constant or unread.
+
+Identity: a channel whose weights are zero, or whose ReLU no input can open, is a constant, and so a part of the next
+layer's bias. Padding gives such a channel a border, and the few that span all those borders stay.
+Cause: training with weight decay leaves many such channels, and both flows compute and store them all. Only the
+weights decide this, since samples cannot show that a channel never fires.
+"""
+
+import numpy as np
+from scipy import linalg
+
+from difftest.ir import build, ops
+from difftest.ir.evaluate import evaluate
+from difftest.ir.graph import Graph
+from difftest.ir.node import Node
+from difftest.passes._parts import rows_of
+from difftest.passes.base import Kind, rewrite
+
+_NEGLIGIBLE = 1e-7  # of the strongest channel: under float32's own rounding
+
+
+@rewrite(Kind.SPEEDS)
+def PASS(node: Node, graph: Graph) -> list[Node]:
+    if not _mixes(node) or not isinstance(node, ops.Weighted):
+        return []
+    chain = [node.inputs[0]]
+    while _keeps_channels_apart(chain[0], is_last=len(chain) == 1) and graph.only_user(chain[0]):
+        chain.insert(0, chain[0].inputs[0])
+    first, *steps = chain
+    if not isinstance(first, ops.Weighted) or not _mixes(first) or not graph.only_user(first):
+        return []
+    dead = _dead(first, steps, node)
+    if not dead.any() or dead.all():
+        return []
+    kept, weight, bias = _folded(node, _constant_maps(first, steps), dead)
+    if len(kept) == len(dead):
+        return []
+    x = first.resized((*first.shape[:-1], len(kept)), *first.inputs)
+    x = x.having(**rows_of(kept, weight=first.weight, bias=first.bias))
+    narrowed: Node = x
+    for step in steps:
+        narrowed = _with_channels(step, narrowed, kept, len(dead))
+    return [node.on(narrowed).having(weight=weight, bias=bias)]
+
+
+def _mixes(node: Node) -> bool:
+    return (isinstance(node, ops.Linear) or (isinstance(node, ops.Conv) and node.groups == 1)) and not node.request
+
+
+def _keeps_channels_apart(node: Node, is_last: bool) -> bool:
+    channels = node.inputs[0].shape[-1:] if node.inputs else ()
+    match node:
+        case ops.Conv():
+            return node.is_depthwise and node.shape[-1:] == channels
+        case ops.Reshape():
+            return node.shape[-1:] == channels or (is_last and node.shape[-1:] == (node.size,))
+        case ops.Summation() | ops.ExtremeValue():
+            return node.rank - 1 not in node.axes
+        case ops.Pad():
+            return not any(node.pads[-1])
+    # With a steep function between them, small weights prove nothing.
+    gentle = ops.Clamp | ops.LeakyRelu | ops.Hardswish | ops.Silu | ops.Gelu | ops.Tanh | ops.Sigmoid | ops.Elu
+    return isinstance(node, gentle | ops.Pool | ops.Resize | ops.Affine)
+
+
+def _dead(first: ops.Weighted, steps: list[Node], last: ops.Weighted) -> np.ndarray:
+    rows = first.weight.reshape(len(first.weight), -1).astype(np.float64)
+    reach = np.abs(rows).max(1) * np.abs(last.weight).reshape(-1, len(rows)).max(0)
+    for step in steps:
+        if isinstance(step, ops.Conv | ops.Affine):
+            reach *= np.abs(step.weight if isinstance(step, ops.Conv) else step.scale).reshape(len(rows), -1).max(1)
+    dead = reach <= _NEGLIGIBLE * np.quantile(reach, 0.99, method="higher")
+    source = first.inputs[0]
+    if steps and isinstance(steps[0], ops.Clamp) and isinstance(source, ops.Clamp) and source.low == 0:
+        highest = np.maximum(rows, 0).sum(1) * min(source.high, 1e30) + (0 if first.bias is None else first.bias)
+        dead |= highest <= steps[0].low
+    return dead
+
+
+def _constant_maps(first: ops.Weighted, steps: list[Node]) -> np.ndarray:
+    """What the last layer reads where the first gives its bias alone."""
+    x = start = ops.Input((), first.shape)
+    made: Node = x
+    for step in steps:
+        made = step.on(made)
+    bias = np.broadcast_to(np.float32(0) if first.bias is None else first.bias, first.shape)
+    return evaluate(Graph.of([start], [made]), [bias])[0]
+
+
+def _folded(node: ops.Weighted, maps: np.ndarray, dead: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The channels that stay, and the last layer's weight and bias on those."""
+    weight = node.weight.reshape(len(node.weight), -1, len(dead)).astype(np.float64)
+    values = maps.reshape(-1, maps.shape[-1] // len(dead), len(dead))[..., dead].astype(np.float64)
+    # A bias is also added where the layer reads its own padding, so there it cannot stand for a channel.
+    level = values.mean(0) * (not isinstance(node, ops.Conv) or not any(node.padding))
+    borders = (values - level).reshape(-1, dead.sum())
+    triangle, order = linalg.qr(borders, mode="r", pivoting=True)
+    count = int((np.abs(np.diag(triangle)) > 1e-6 * np.linalg.norm(values, axis=0).max()).sum())
+    basis, rest = np.flatnonzero(dead)[order[:count]], np.flatnonzero(dead)[order[count:]]
+    shares = linalg.solve_triangular(triangle[:count, :count], triangle[:count, count:])
+    weight[..., basis] += weight[..., rest] @ shares.T
+    shift = (weight[..., rest] * (level[:, order[count:]] - level[:, order[:count]] @ shares)).sum((1, 2))
+    kept = np.setdiff1d(np.arange(len(dead)), rest)
+    bias = shift if node.bias is None else node.bias + shift
+    return kept, weight[..., kept].reshape(*node.weight.shape[:-1], -1).astype(np.float32), bias.astype(np.float32)
+
+
+def _with_channels(step: Node, x: Node, kept: np.ndarray, channels: int) -> Node:
+    if isinstance(step, ops.Conv):
+        return build.reconv(step, x, groups=len(kept), **rows_of(kept, weight=step.weight, bias=step.bias))
+    made = step.resized((*step.shape[:-1], step.shape[-1] // channels * len(kept)), x)
+    return made.having(**rows_of(kept, scale=step.scale, shift=step.shift)) if isinstance(step, ops.Affine) else made

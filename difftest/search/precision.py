@@ -1,0 +1,62 @@
+"""Choosing the fewest tensors whose 16 bits bring a graph within a bound on accuracy."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+from difftest.adapt.widen import Choice, choices, widened
+from difftest.ir.graph import Graph
+from difftest.numerics.samples import Samples
+from difftest.quantise.calibrate import Calibration, Quantised
+from difftest.search import accuracy
+from difftest.search.yardstick import Yardstick
+from difftest.support import stage
+
+_NEAR_BEST_DB = 1.0  # Where the bound is out of reach, what is given up of the best for fewer cycles.
+
+
+class Widened(NamedTuple):
+    graph: Graph
+    model: Quantised
+    margin: float  # in dB over the bound
+    chosen: tuple[Choice, ...] = ()
+
+
+def all_wide(graph: Graph, model: Quantised) -> Graph:
+    return widened(graph, choices(model, {}, ports=True))
+
+
+def fewest_wide(
+    start: Widened,
+    margin: Callable[[Quantised], float],
+    samples: Samples,
+    yardstick: Yardstick,
+    ports: bool,
+    trials: int,
+) -> Widened:
+    """The tensors go in by what they give back for their cycles, and then the dearest are tried without."""
+    noise = accuracy.sensitivity_on(start.model, yardstick.fitted.first(32), samples.slices).rounding
+    ranked = sorted(choices(start.model, noise, ports), key=lambda each: -each.noise / each.work)
+
+    @cache
+    def tried(chosen: tuple[Choice, ...]) -> Widened:
+        if not chosen:
+            return start
+        stage.note(f"trying {len(chosen)} of {len(ranked)} tensors in 16 bits")
+        graph = widened(start.graph, chosen, ports)
+        model = Calibration(graph, accuracy.inputs_for(graph, samples.calibration)).quantise(start.model.policy)
+        return Widened(graph, model, margin(model), chosen)
+
+    best = tried(tuple(ranked))
+    needed = 0.0 if best.margin >= 0 else best.margin - _NEAR_BEST_DB
+    if start.margin >= needed:
+        return start
+    low, high = 0, len(ranked)
+    while high - low > max(1, len(ranked) // 24):
+        middle = (low + high) // 2
+        low, high = (low, middle) if tried(tuple(ranked[:middle])).margin >= needed else (middle, high)
+    best = tried(tuple(ranked[:high]))
+    for spare in sorted(ranked[: high - 1], key=lambda each: each.noise / each.work**2)[:trials]:
+        if (without := tried(tuple(each for each in best.chosen if each is not spare))).margin >= needed:
+            best = without
+    return best

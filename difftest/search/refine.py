@@ -1,0 +1,175 @@
+"""From a searched graph to a plan: first its accuracy is won, then its RAM is cut, and what is spare is spent."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from difftest.adapt.even_channels import evened
+from difftest.ir.graph import Graph
+from difftest.ir.node import Node
+from difftest.numerics.samples import Samples
+from difftest.numerics.score import Score, score
+from difftest.numerics.slices import LEAST_USABLE_DB
+from difftest.passes.base import Pass
+from difftest.quantise.calibrate import Quantised, is_imported
+from difftest.records.schema import TradeOff
+from difftest.search import accuracy, compression, memory, precision
+from difftest.search.cost import Pricer
+from difftest.search.goals import Options
+from difftest.search.journal import Journal
+from difftest.search.objective import Cost, Objective
+from difftest.search.yardstick import Yardstick
+from difftest.support import stage
+from difftest.targets.target import Target
+
+# Under the first figure int8 does not serve a slice well, and the search then aims at the second. A state needs
+# more, since its errors add up over longer sequences than the samples.
+_POOR_DB, _AIM_DB = 15.0, 22.0
+_POOR_STATE_DB, _AIM_STATE_DB = 26.0, 28.0
+_WORTH_WIDENING_DB, _WORTH_EVENING_DB = 3.0, 0.2
+
+
+@dataclass(frozen=True)
+class Plan:
+    graph: Graph
+    model: Quantised
+    score: Score  # on the search samples
+    cost: Cost
+    journal: Journal
+
+
+@dataclass(frozen=True)
+class Refiner:
+    samples: Samples
+    target: Target
+    options: Options
+    passes: Sequence[Pass]
+    price: Pricer
+    objective: Objective
+    yardstick: Yardstick
+    trials: int
+
+    def is_short(self, plan: Plan) -> bool:
+        if self.options.bounds_accuracy:
+            return self.yardstick.over_bound(plan.model) < 0
+        return self.yardstick.usable_db(plan.model) < (_POOR_STATE_DB if plan.graph.states else _POOR_DB)
+
+    def margin(self, model: Quantised) -> float:
+        if self.options.bounds_accuracy:
+            return self.yardstick.over_bound(model)
+        return self.yardstick.usable_db(model) - (_AIM_STATE_DB if model.graph.states else _AIM_DB)
+
+    def sharpened(self, plan: Plan, repaired: Callable[[], Plan | None]) -> Plan:
+        """`repaired` gives the same model after the rewrites that only a poor one needs."""
+        if is_imported(plan.graph):
+            return plan
+        if self.options.precision == "int16":
+            plan = self._planned(precision.all_wide(plan.graph, plan.model), plan.journal)
+        if self.samples.are_real or self.is_short(plan):
+            plan = self._evened(plan)
+        if not self.is_short(plan):
+            return plan
+        other = repaired()
+        if other is not None and self.options.precision == "int16":
+            other = self._planned(precision.all_wide(other.graph, other.model), other.journal)
+        found = [self._widened(each) for each in (plan, *([self._evened(other)] if other else []))]
+        best = min(found, key=lambda each: (round(max(-self.margin(each.model), 0)), each.cost.time))
+        return best if self._is_worth(plan, best) else plan
+
+    def tiled(self, plan: Plan, unbounded_cycles: Callable[[], int]) -> Plan:
+        budget = self.objective.bounds.sram_budget
+        if "tiles" in self.options.disabled or not (
+            self.options.goal == "ram" or (budget and plan.cost.ram_bytes > budget)
+        ):
+            return plan
+        graph = memory.least_ram(plan.graph, self.passes, self.price, self.objective, unbounded_cycles())
+        if graph is plan.graph:
+            return plan
+        made = self._planned(graph, plan.journal)
+        saved, spent = plan.cost.ram_bytes - made.cost.ram_bytes, made.cost.cycles - plan.cost.cycles
+        nodes = [
+            node for node in graph.nodes if isinstance(node.request.scale, tuple) and node.request.scale[0] == "tile"
+        ]
+        made.journal.keep("tiles", nodes, gain=f"saves {saved:,} bytes of RAM, for {max(spent, 0):,} more cycles")
+        return made
+
+    def compressed(self, plan: Plan) -> Plan:
+        if not self.samples.are_real or is_imported(plan.graph) or "coarse_weights" in self.options.disabled:
+            return plan
+        tried = compression.trials(plan.model, self.samples, self.options, self.yardstick, self.target)
+        stage.note("pricing the weights")
+        plain = plan.model
+        is_finer = bool(tried) and self.yardstick.sqnr_db(tried[0].model) > self.yardstick.sqnr_db(plain)
+        fine = [tried[0].model] if is_finer else [plain]
+        models = [plain, *(each.model for each in tried)]
+        costs = {id(model): self.price.of_quantised(model) for model in models}
+        allowed = [*fine, *(each.model for each in tried[1:] if each.margin >= 0)]
+        # Of those that are equally quick, the smallest.
+        best = min(
+            allowed, key=lambda model: self.objective.rank(costs[id(model)], margin=costs[id(model)].file_bytes ** 0.1)
+        )
+        if not tried:
+            return plan
+        journal = plan.journal.copy()
+        points = [self._point(model, costs[id(model)], model is best) for model in models]
+        journal.figures["trade_off"] = points
+        if best is not plain:
+            old, new = points[0], next(point for point in points if point["chosen"])
+            change = new["sqnr_db"] - old["sqnr_db"]
+            gain = f"changes the weights, which {'gains' if change >= 0 else 'costs'} {abs(change):.1f} dB"
+            saved = old["flash_bytes"] - new["flash_bytes"]
+            gain += f" and saves {saved:,} bytes of flash" * (saved > 0)
+            journal.keep("coarse_weights", list(best.filters), old["cycles"] - new["cycles"], gain)
+        result = score(self.samples.search.outputs, accuracy.fake_quantised(best, self.samples.search))
+        return Plan(plan.graph, best, result, costs[id(best)], journal)
+
+    def _point(self, model: Quantised, cost: Cost, chosen: bool) -> TradeOff:
+        sqnr_db = round(self.yardstick.sqnr_db(model), 2)
+        return {"cycles": cost.cycles, "flash_bytes": cost.file_bytes, "sqnr_db": sqnr_db, "chosen": chosen}
+
+    def _planned(self, graph: Graph, journal: Journal) -> Plan:
+        return Plan(graph, *accuracy.quantise(graph, self.samples), self.price(graph), journal.copy())
+
+    def _evened(self, plan: Plan) -> Plan:
+        if "even_channels" in self.options.disabled:
+            return plan
+        stage.note("evening out the channels")
+        graph = evened(plan.graph, accuracy.inputs_for(plan.graph, self.samples.calibration))
+        if graph is plan.graph:
+            return plan
+        made = self._planned(graph, plan.journal)
+        before, after = (min(self.yardstick.usable_db(x.model), self.yardstick.sqnr_db(x.model)) for x in (plan, made))
+        if after - before < _WORTH_EVENING_DB:
+            return plan
+        made.journal.keep("even_channels", [], gain=f"gains {after - before:.1f} dB before compiling")
+        return made
+
+    def _widened(self, plan: Plan) -> Plan:
+        start = precision.Widened(plan.graph, plan.model, self.margin(plan.model))
+        if start.margin >= 0 or "widen" in self.options.disabled:
+            return plan
+        ports = self.options.precision != "int8"
+        found = precision.fewest_wide(start, self.margin, self.samples, self.yardstick, ports, self.trials // 2)
+        if not found.chosen:
+            return plan
+        journal = plan.journal.copy()
+        nodes: list[Node] = [node for each in found.chosen for node in each.nodes]
+        gained = self.yardstick.usable_db(found.model) - self.yardstick.usable_db(plan.model)
+        count = len(found.chosen)
+        journal.keep(
+            "widen", nodes, gain=f"gives {count} tensor{'s' * (count > 1)} 16 bits, which gains {gained:.1f} dB"
+        )
+        result = score(self.samples.search.outputs, accuracy.fake_quantised(found.model, self.samples.search))
+        return Plan(found.graph, found.model, result, self.price(found.graph), journal)
+
+    def _is_worth(self, plan: Plan, wider: Plan) -> bool:
+        """Being usable outranks being fast. Being better than usable does not outrank parity or a budget."""
+        if wider.cost.cpu_ops > plan.cost.cpu_ops:
+            return False
+        if self.options.bounds_accuracy:
+            return self.margin(wider.model) > min(self.margin(plan.model) + 1, -1e-9)
+        before, after = (self.yardstick.usable_db(each.model) for each in (plan, wider))
+        if before < LEAST_USABLE_DB + 1:
+            return after >= max(LEAST_USABLE_DB, before + 1)
+        old, new = (self.objective.excess(each.cost) for each in (plan, wider))
+        is_dearer = new.budget > old.budget or (new > old and self.objective.bounds.has_usable_reference)
+        return after - before >= min(_WORTH_WIDENING_DB, -self.margin(plan.model)) and not is_dearer
