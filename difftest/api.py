@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from difftest.errors import InputError
-from difftest.frontends.sources import Factory, Saved, parse_model
+from difftest.frontends.sources import Factory, Items, Saved, parse_model
 from difftest.harness import output
 from difftest.harness.runner import Runner
 from difftest.harness.settings import Settings
@@ -56,7 +56,16 @@ def run_on(
 @contextlib.contextmanager
 def samples_as_files(options: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """The options, with arrays of samples or labels as files, so that they are checked as the command's are."""
-    arrays = [name for name in ("calibration", "labels") if not isinstance(options.get(name), str | os.PathLike | None)]
+    samples = options.get("calibration")
+    if not isinstance(samples, str | os.PathLike | tuple | dict | None) and not hasattr(samples, "shape"):
+        from difftest.frontends.iterables import taken
+
+        options = options | {"calibration": taken(samples)}
+    arrays = [
+        name
+        for name in ("calibration", "labels")
+        if not isinstance(options.get(name), str | os.PathLike | Items | None)
+    ]
     with tempfile.TemporaryDirectory() as folder:
         files = {name: _as_file(options[name], Path(folder, f"{name}.npz"), name == "calibration") for name in arrays}
         yield options | files

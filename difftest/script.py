@@ -14,6 +14,8 @@ from difftest.errors import InputError
 from difftest.frontends import program
 from difftest.frontends.aten.lift import Unliftable, lift
 from difftest.frontends.sampling import sample
+from difftest.frontends.state import with_explicit_state
+from difftest.harness.legs.device import with_first_states
 from difftest.harness.settings import Settings
 from difftest.records.schema import Io
 from difftest.search.goals import Bounds
@@ -39,6 +41,7 @@ def tuned(model: Any, example_inputs: Any = None, **options: Any) -> Iterator[Tu
             loaded = program.normalised(model)
         else:
             loaded = program.from_factory((copy.deepcopy(model), example_inputs))
+        loaded = with_explicit_state(loaded, settings.data.state)
         samples = sample(loaded, settings.data, None).samples
     try:
         graph = lift(loaded.program)
@@ -48,6 +51,8 @@ def tuned(model: Any, example_inputs: Any = None, **options: Any) -> Iterator[Tu
     plan = next(Planner(graph, samples, settings.target, settings.options, bounds).plans(), None)
     if plan is None:
         raise InputError("no rewritten graph computes the same float function as the model")
-    result = Tuned(emit.export(plan.model), emit.describe_io(plan.model), list(plan.journal.kept))
+    result = Tuned(
+        emit.export(plan.model), with_first_states(emit.describe_io(plan.model), samples), list(plan.journal.kept)
+    )
     with patches.as_written():
         yield result

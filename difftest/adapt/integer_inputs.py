@@ -25,7 +25,7 @@ def with_integer_inputs(graph: Graph, inputs: Sequence[np.ndarray]) -> Graph:
     encodings = {
         node.identity: encoding
         for node, values in zip(graph.inputs, inputs, strict=True)
-        if node.dtype != "float32" and (encoding := _encoding(node, values, graph)) is not None
+        if not node.request and (encoding := _encoding(node, values, graph)) is not None
     }
     real: set[Node] = set()
 
@@ -54,6 +54,9 @@ def _readers(node: Node, graph: Graph) -> list[Node | None]:
 
 def _encoding(node: Node, values: np.ndarray, graph: Graph) -> Encoding | None:
     readers = _readers(node, graph)
+    if node.dtype == "float32":  # A mask that is tested for equality needs its values exact.
+        is_mask = readers and all(isinstance(each, ops.Eq | ops.Ne) for each in readers)
+        return Encoding(1.0, 0, 8) if is_mask and np.isin(values, (0, 1)).all() else None
     if node.dtype == "bool":
         is_plain = all(isinstance(each, ops.Where | ops.Cast) and each.dtype == "float32" for each in readers)
         return Encoding(1.0, 0, 8) if readers and is_plain else None

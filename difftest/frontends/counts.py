@@ -7,6 +7,7 @@ STEADY_VALUES = 2000
 _SPANNING_VALUES = 16_000  # With so many normal values, what lies beyond them costs a tenth of int8's rounding.
 _FEWEST_CALIBRATION, _MOST_CALIBRATION = 48, 256
 _MOST_SEARCH = 96
+_MOST_SEARCH_STEPS, _MOST_CALIBRATION_STEPS = 256, 2048
 _SIMULATION_SECONDS = 3.0
 _HELD_OUT_SECONDS = 30.0  # for each leg, on a user's own samples
 _MOST_HELD_OUT_VALUES = 64_000_000
@@ -57,6 +58,13 @@ def for_given(work: Work, available: int, labelled: bool) -> tuple[int, int, int
     evaluation = min(available - calibration - search, max(int(most), 8))
     spare = min(available - calibration - search - evaluation, max(min(16 * work.affordable, _MOST_SEARCH) - search, 0))
     return calibration, search, evaluation, spare
+
+
+def for_sequences(work: Work, available: int, steps: int) -> tuple[int, int, int]:
+    """The counts of sequences, of three or more."""
+    search = _within(available // 8, 1, max(_MOST_SEARCH_STEPS // steps, 2))
+    evaluation = _within(available // 4, 1, max(int(_HELD_OUT_SECONDS / 4 / work.seconds) // steps, 2))
+    return min(available - search - evaluation, max(_MOST_CALIBRATION_STEPS // steps, 8)), search, evaluation
 
 
 def _within(count: int, least: int, most: int) -> int:

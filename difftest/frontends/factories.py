@@ -7,7 +7,7 @@ import random
 import sys
 import traceback
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -23,23 +23,29 @@ def called(source: Factory | FactoryText) -> Iterator[Any]:
     """What the factory returns. Its neighbours can be imported until the block ends, and are then forgotten."""
     file = source.file if isinstance(source, Factory) else Path(f"{source.name}.py")
     function = source.name if isinstance(source, Factory) else source.function
+    with defined(file, function, None if isinstance(source, Factory) else source.text) as factory:
+        with reported(file, f"{function}()"):
+            made = factory()
+        yield made
+
+
+@contextlib.contextmanager
+def defined(file: Path, function: str, text: str | None = None) -> Iterator[Callable[..., Any]]:
+    """A function of a user's file, or of `text` under that file's name."""
     # Seeded, so that a model with random weights is the same one each time.
     random.seed(0)
     np.random.seed(0)  # noqa: NPY002
     torch.manual_seed(0)
-    with _apart(file if isinstance(source, Factory) else None) as module:
-        with _reported(file, f"importing {file.name}"):
-            text = file.read_bytes() if isinstance(source, Factory) else source.text
+    with _apart(file if text is None else None) as module:
+        with reported(file, f"importing {file.name}"):
             module.__file__ = str(file)
-            exec(compile(text, file, "exec", dont_inherit=True), vars(module))
+            exec(compile(file.read_bytes() if text is None else text, file, "exec", dont_inherit=True), vars(module))
         factory = getattr(module, function, None)
         if not callable(factory):
             own = [n for n, v in vars(module).items() if inspect.isfunction(v) and v.__module__ == module.__name__]
             listed = ", ".join([name for name in own if not name.startswith("_")][:20]) or "none"
             raise InputError(f"{file.name} has no function {function!r}; it defines: {listed}")
-        with _reported(file, f"{function}()"):
-            made = factory()
-        yield made
+        yield factory
 
 
 @contextlib.contextmanager
@@ -86,7 +92,7 @@ def _comes_from(package: str, folder: Path) -> bool:
 
 
 @contextlib.contextmanager
-def _reported(file: Path, what: str) -> Iterator[None]:
+def reported(file: Path, what: str) -> Iterator[None]:
     try:
         yield
     except (Exception, SystemExit) as error:

@@ -1,46 +1,139 @@
 """A user's samples, read and checked against the model's inputs."""
 
+import itertools
 import re
 import warnings
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from difftest.errors import InputError
+from difftest.frontends import factories, iterables
+from difftest.frontends.media import IMAGES, SOUNDS, read_media
+from difftest.frontends.sources import Data, Function, Items, Preparation
 from difftest.support.arrays import DAMAGED_ARRAY
 
 MOST_BYTES = 4 << 30
 SUFFIXES = (".npy", ".npz")
 
 
-def read_samples(path: Path, examples: Sequence[np.ndarray], names: Sequence[str]) -> list[np.ndarray]:
-    """One array for each input, with the samples along a new first axis. A folder's files go in natural order."""
-    files = [path]
-    if path.is_dir():
-        files = [file for file in path.iterdir() if file.suffix.lower() in SUFFIXES and not file.name.startswith(".")]
-        files.sort(key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), file.name))
-        if not files:
-            raise InputError(f"{path} holds no .npy or .npz file")
+@dataclass
+class Given:
+    """One array for each input, with the samples along a new first axis. Sequences lie one after another."""
+
+    inputs: list[np.ndarray]
+    steps: int = 1
+    labels: np.ndarray | None = None  # those that came with the samples
+    preparation: str = ""
+    warnings: list[str] = field(default_factory=list)
+
+
+def read_samples(data: Data, examples: Sequence[np.ndarray], names: Sequence[str], streams: bool = False) -> Given:
+    """A folder's files go in natural order. With `streams`, the samples are sequences."""
+    source, classes, preparation = data.calibration, None, ""
+    what = source.name if isinstance(source, Path | Function) else "the iterable"
+    if isinstance(source, Function):
+        with factories.defined(*source) as function, factories.reported(source.file, f"{source.name}()"):
+            made = function()
+            source = Items([made]) if isinstance(made, np.ndarray) else iterables.taken(made)
+    elif isinstance(source, Path) and (files := _media_files(source, data.preparation)):
+        source, classes, preparation = read_media(source, files, data.preparation, examples[0], streams)
+    if data.preparation != Preparation() and not preparation:
+        raise InputError(
+            f"--preprocess, --sample-range and --sample-size are for a folder of files, which {what} is not"
+        )
+    parts, labels, notes = list[tuple[str, list[np.ndarray]]](), list[np.ndarray | None](), list[str]()
+    if isinstance(source, Items):
+        for index, item in enumerate(source.values):
+            arrays, label = iterables.columns(item, names)
+            parts.append((f"item {index} of {what}", arrays))
+            labels.append(np.array(classes[index]) if classes and label is None else label)
+        notes += [f"Only {len(parts):,} items of the samples were taken, which is plenty."] * source.is_cut_short
+    else:
+        assert isinstance(source, Path)
+        parts = [(file.name, _by_input(file, examples, names, streams)) for file in _array_files(source)]
+    shaped = [
+        [
+            (_sequences if streams else _rows)(array, example, f"{where}, input {name}" if len(names) > 1 else where)
+            for array, example, name in zip(arrays, examples, names, strict=True)
+        ]
+        for where, arrays in parts
+    ]
+    steps = min(array.shape[1] for arrays in shaped for array in arrays) if streams else 1
+    if streams and any(array.shape[1] > steps for arrays in shaped for array in arrays):
+        notes.append(f"The sequences differ in length, so each is cut to the shortest, {steps} steps.")
+    inputs = [
+        np.concatenate([array[:, :steps] for array in arrays]).reshape(-1, *example.shape)
+        if streams
+        else _batches(np.concatenate(arrays), example, what)
+        for arrays, example in zip(zip(*shaped, strict=True), examples, strict=True)
+    ]
+    if len({len(array) for array in inputs}) > 1:
+        counts = ", ".join(f"{len(array)} for {name}" for array, name in zip(inputs, names, strict=True))
+        raise InputError(f"{what} needs as many samples for each input, but has {counts}")
+    return Given(inputs, steps, _joined_labels(labels, [len(arrays[0]) for arrays in shaped]), preparation, notes)
+
+
+def _joined_labels(labels: list[np.ndarray | None], counts: list[int]) -> np.ndarray | None:
+    """A row for each sample, from items of one sample or of a batch. None unless they make one array."""
+    rows = [
+        label if label.shape[:1] == (count,) else label[None]
+        for label, count in zip(labels, counts, strict=False)
+        if isinstance(label, np.ndarray)
+    ]
+    return np.concatenate(rows) if len(rows) == len(counts) and len({row.shape[1:] for row in rows}) == 1 else None
+
+
+def _listed(folder: Path, pattern: str) -> list[Path]:
+    """Without hidden files, and the copies of their attributes that macOS puts in archives."""
+    files = [
+        file
+        for file in folder.glob(pattern)
+        if file.is_file() and not any(part.startswith((".", "__MACOSX")) for part in file.relative_to(folder).parts)
+    ]
+    return sorted(files, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file)))
+
+
+def _media_files(path: Path, how: Preparation) -> list[Path]:
+    """A user's own function may read any kind of file, if there is no image or sound."""
+    if not path.is_dir() or (how.function is None and any(f.suffix.lower() in SUFFIXES for f in _listed(path, "*"))):
+        return []
+    files = _listed(path, "**/*")
+    return [file for file in files if file.suffix.lower() in IMAGES + SOUNDS] or (files if how.function else [])
+
+
+def _array_files(path: Path) -> list[Path]:
+    files = [file for file in _listed(path, "*") if file.suffix.lower() in SUFFIXES] if path.is_dir() else [path]
+    if not files:
+        raise InputError(f"{path} holds no .npy or .npz file, no image and no WAV file")
     if sum(file.stat().st_size for file in files) > MOST_BYTES:
         raise InputError(f"{path} is over the limit of {MOST_BYTES >> 30} GiB; a few hundred samples are enough")
-    parts = [
-        [
-            _rows(array, example, f"{file.name}, input {name}" if len(names) > 1 else file.name)
-            for array, example, name in zip(_by_input(file, examples, names), examples, names, strict=True)
-        ]
-        for file in files
-    ]
-    samples = []
-    for arrays, example in zip(zip(*parts, strict=True), examples, strict=True):
-        rows, batch = np.concatenate(arrays), len(example) if example.ndim else 1
-        if len(rows) < batch:
-            raise InputError(f"{path} holds {len(rows)} samples, and the model takes {batch} at a time")
-        samples.append(rows[: len(rows) // batch * batch].reshape(-1, *example.shape))
-    if len({len(array) for array in samples}) > 1:
-        counts = ", ".join(f"{len(array)} for {name}" for array, name in zip(samples, names, strict=True))
-        raise InputError(f"{path} needs as many samples for each input, but has {counts}")
-    return samples
+    return files
+
+
+def _batches(rows: np.ndarray, example: np.ndarray, what: str) -> np.ndarray:
+    batch = len(example) if example.ndim else 1
+    if len(rows) < batch:
+        raise InputError(f"{what} holds {len(rows)} samples, and the model takes {batch} at a time")
+    return rows[: len(rows) // batch * batch].reshape(-1, *example.shape)
+
+
+def _leading(array: np.ndarray, example: np.ndarray) -> tuple[int, int] | None:
+    """How many sequences and steps. The batch axis may be left out where it is 1, and the first for one sequence."""
+    rows = [example.shape, *[example.shape[1:]] * (example.shape[:1] == (1,))]
+    for lead, row in itertools.product((2, 1), rows):
+        if array.ndim == lead + len(row) and array.shape[lead:] == row and array.shape[lead - 1] > 1:
+            return (array.shape[0] if lead == 2 else 1), array.shape[lead - 1]
+    return None
+
+
+def _sequences(array: np.ndarray, example: np.ndarray, what: str) -> np.ndarray:
+    if (leading := _leading(array, example)) is None:
+        wanted = f"{['sequences', 'steps', *example.shape]}".replace("'", "")
+        raise InputError(f"{what} has shape {list(array.shape)}, but a model with state needs {wanted}")
+    return _rows(array.reshape(-1, *example.shape), example, what).reshape(*leading, *example.shape)
 
 
 def read_arrays(file: Path) -> dict[str, np.ndarray]:
@@ -63,14 +156,18 @@ def read_arrays(file: Path) -> dict[str, np.ndarray]:
     return arrays
 
 
-def _by_input(file: Path, examples: Sequence[np.ndarray], names: Sequence[str]) -> list[np.ndarray]:
+def _by_input(file: Path, examples: Sequence[np.ndarray], names: Sequence[str], streams: bool) -> list[np.ndarray]:
     """By name where the arrays have the inputs' names. Otherwise in the file's order, of those whose shape fits."""
     arrays = read_arrays(file)
     lowered = {name.lower(): array for name, array in arrays.items()}
     if all(name in lowered for name in names):
         return [lowered[name] for name in names]
     if len(arrays) > len(names):
-        lowered = {key: array for key, array in lowered.items() if any(_fits(array, each) for each in examples)}
+        lowered = {
+            key: array
+            for key, array in lowered.items()
+            if any((_leading if streams else _fits)(array, each) for each in examples)
+        }
     if len(lowered) != len(names) or any(name in lowered and name != list(lowered)[i] for i, name in enumerate(names)):
         found = ", ".join(arrays) if any(arrays) else len(arrays)
         raise InputError(f"{file.name} must be a .npz with an array for each of {', '.join(names)}, but has {found}")

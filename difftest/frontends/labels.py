@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +15,24 @@ from difftest.numerics.score import predictions
 _HEADING = re.compile(r"y|(.*[\W_])?(labels?|class(es)?|targets?|category|truth)([\W_].*)?|y_.*", re.IGNORECASE)
 
 
+def for_metric(source: Path | np.ndarray, count: int, steps: int) -> np.ndarray:
+    """Labels of any kind, as they are, with a row for each sample. A sequence's label is each of its steps'."""
+    labels, wanted = _read(source, {count, count // steps}, 0), count // steps
+    if labels.shape[:2] == (wanted, steps) and steps > 1:
+        return labels.reshape(count, *labels.shape[2:])
+    if labels.shape[:1] not in ((count,), (wanted,)):
+        raise InputError(f"--metric needs a label for each of the {wanted} samples, not {list(labels.shape)}")
+    return labels.repeat(count // len(labels), 0)
+
+
+def _read(source: Path | np.ndarray, wanted: Container[int], classes: int) -> np.ndarray:
+    if isinstance(source, np.ndarray):
+        return source
+    return _from_arrays(source, wanted) if source.suffix.lower() in SUFFIXES else _from_table(source, wanted, classes)
+
+
 def read_labels(
-    path: Path, count: int, output: np.ndarray, outputs: Callable[[], np.ndarray]
+    source: Path | np.ndarray, count: int, output: np.ndarray, outputs: Callable[[], np.ndarray], steps: int = 1
 ) -> tuple[np.ndarray, list[str]]:
     """The classes of `count` samples, and warnings.
 
@@ -29,9 +45,12 @@ def read_labels(
     if (classes > 1) != scores:
         raise InputError(f"--labels needs a first output of class scores or one class, not {list(output.shape)}")
     wanted = range(count * batch, (count + 1) * batch)  # Samples that do not fill a batch are left out.
-    labels = _from_arrays(path, wanted) if path.suffix.lower() in SUFFIXES else _from_table(path, wanted, classes)
+    path = str(source) if isinstance(source, Path) else "the data set"
+    labels = _read(source, wanted if steps == 1 else {count * batch, count // steps}, classes)
     if labels.ndim == 2 and labels.shape[1] == classes > 1 and _is_one_hot(labels):
         labels = labels.argmax(1)
+    if steps > 1 and labels.size == count // steps:  # A sequence's label is each of its steps'.
+        labels = labels.repeat(steps * batch)
     if labels.size not in wanted:
         raise InputError(f"{path} has {labels.size} labels for {count * batch} samples")
     labels = labels.reshape(-1)[: count * batch]
@@ -50,7 +69,7 @@ def _is_one_hot(rows: np.ndarray) -> bool:
     return rows.dtype.kind in "iubf" and bool(np.allclose(rows.sum(1), 1, atol=1e-3) and rows.min() >= 0)
 
 
-def _from_arrays(path: Path, wanted: range) -> np.ndarray:
+def _from_arrays(path: Path, wanted: Container[int]) -> np.ndarray:
     arrays = found = read_arrays(path)
     for fits in (
         lambda _, array: array.ndim > 0 and len(array) in wanted,
@@ -63,7 +82,7 @@ def _from_arrays(path: Path, wanted: range) -> np.ndarray:
     return next(iter(found.values()))
 
 
-def _from_table(path: Path, wanted: range, classes: int) -> np.ndarray:
+def _from_table(path: Path, wanted: Container[int], classes: int) -> np.ndarray:
     try:
         lines = [line.strip() for line in path.read_text(encoding="utf-8-sig").splitlines()]
     except UnicodeDecodeError as error:
@@ -102,7 +121,7 @@ def _typed(cells: list[str]) -> np.ndarray:
     return np.array(cells, float if all(map(_is_number, cells)) else str)
 
 
-def _numbered(path: Path, labels: np.ndarray, predicted: np.ndarray, classes: int) -> tuple[np.ndarray, list[str]]:
+def _numbered(path: str, labels: np.ndarray, predicted: np.ndarray, classes: int) -> tuple[np.ndarray, list[str]]:
     """A model does not know its classes' names. Alphabetical order is usual, and holds unless it clearly disagrees."""
     names, alphabetical = np.unique(labels, return_inverse=True)
     if not (words := [name for name in names.tolist() if not _is_number(name)]):

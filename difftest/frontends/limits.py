@@ -1,5 +1,6 @@
 """What is refused before any time is spent on it."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -18,10 +19,13 @@ RECURRENT = ("gru", "lstm", "rnn_tanh", "rnn_relu")
 _OPERATORS_A_STEP = 8
 _PREPARED = (
     "the model is prepared for quantisation-aware training or calibration, but not converted; "
-    "give the float model that it was prepared from"
+    "give the result of convert_pt2e, or the float model that it was prepared from"
 )
-_QUANTISED = "the model is already quantised; give the float model, since each leg does its own quantising"
-_QUANTISED_OPERATORS = ("quantized_decomposed.", "quantized.", "quantize_per_", "fake_quant", "quantize_affine")
+_QUANTISED = (
+    "the model is quantised in a form that ExecuTorch does not lower; give the result of convert_pt2e with static "
+    "scales, or the float model"
+)
+_QUANTISED_OPERATORS = re.compile(r"quantized\.|aten\.quantize_per_|fake_quant|quantize_affine|choose_qparams")
 
 
 def check_module(module: torch.nn.Module) -> None:
@@ -95,7 +99,7 @@ def check_program(program: ExportedProgram) -> None:
 def refuse_if_quantised(text: str) -> None:
     if "fused_moving_avg_obs_fake_quant" in text:
         raise InputError(_PREPARED)
-    if any(name in text for name in _QUANTISED_OPERATORS):
+    if _QUANTISED_OPERATORS.search(text):
         raise InputError(_QUANTISED)
 
 

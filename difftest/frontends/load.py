@@ -14,6 +14,7 @@ from difftest.frontends import factories, limits, program
 from difftest.frontends.program import Model
 from difftest.frontends.sampling import sample
 from difftest.frontends.sources import Data, Factory, FactoryText, Facts, Handle, Loaded, Saved, Source
+from difftest.frontends.state import with_explicit_state
 from difftest.ir.origins import operator_name, origin_of
 from difftest.models import Pair
 from difftest.numerics.score import top1
@@ -25,7 +26,8 @@ _held: dict[str, ExportedProgram] = {}
 
 def load(source: Source, data: Data) -> Loaded:
     try:
-        model = _model(source)
+        is_own = not isinstance(source, Pair) and not source.is_generated
+        model = with_explicit_state(_model(source), data.state if is_own else None)
         stage.enter("samples")
         sampled = sample(model, data, source if isinstance(source, Pair) else None)
     except InputError as error:
@@ -46,6 +48,7 @@ def load(source: Source, data: Data) -> Loaded:
             "search": len(samples.search),
             "evaluation": len(held_out),
             "synthetic": data.calibration is None,
+            **sampled.about,  # type: ignore[typeddict-item]
         },
         None if held_out.labels is None or samples.metric else top1(held_out.outputs[0], held_out.labels),
         list(dict.fromkeys([*getattr(source, "warnings", ()), *model.warnings, *sampled.warnings])),
@@ -60,12 +63,12 @@ def call(function: str, handle: Handle, *arguments: Any) -> Any:
     """Call "module:name" with the program first."""
     run = pkgutil.resolve_name(function)
     if handle.digest not in _held:
-        _hold(handle.digest, _model(handle.source).program)
+        _hold(handle.digest, program_of(handle.source))
     return run(_held[handle.digest], *arguments)
 
 
 def program_of(source: Source) -> ExportedProgram:
-    return _model(source).program
+    return with_explicit_state(_model(source), None).program
 
 
 def _model(source: Source) -> Model:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.ao.quantization.fx._decomposed  # The operators of a quantised model.
 from torch import fx
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
@@ -17,7 +18,7 @@ from torch.utils import _pytree as pytree
 from difftest.errors import InputError
 from difftest.frontends import inference, limits
 from difftest.frontends.factories import first_line
-from difftest.frontends.rehearsal import rehearse
+from difftest.frontends.rehearsal import Assigned, rehearse
 from difftest.ir.origins import mark_origins, operator_name
 
 _OTHER_FLOATS = (torch.float64, torch.float16, torch.bfloat16)
@@ -31,6 +32,8 @@ class Model:
     examples: list[np.ndarray]
     input_names: list[str]
     warnings: list[str]
+    states: tuple[tuple[int, int], ...] = ()  # each an input, and the output that feeds it
+    are_states_guessed: bool = False
 
 
 def from_factory(made: Any) -> Model:
@@ -51,9 +54,25 @@ def from_factory(made: Any) -> Model:
     if any(map(torch.nn.parameter.is_lazy, stored)):
         module(*args, **kwargs)
     _plain_state(module)
-    rehearse(module, args, kwargs)
-    model = normalised(_export(module, args, kwargs))
+    warnings += _keep_assigned(module, rehearse(module, args, kwargs))
+    model = normalised(export(module, args, kwargs))
     return Model(model.program, model.examples, model.input_names, [*warnings, *model.warnings])
+
+
+def _keep_assigned(module: torch.nn.Module, assigned: list[Assigned]) -> list[str]:
+    """Export forgets what a model keeps in a plain attribute, so such a tensor becomes a buffer. Gives warnings."""
+    warnings = []
+    for path, name, shape in assigned:
+        part = module.get_submodule(path)
+        if _is_tensor(first := vars(part).get(name)) and first.shape == shape:
+            delattr(part, name)
+            part.register_buffer(name, first)
+        elif name in vars(part):
+            warnings.append(
+                f"The model stores a tensor in {path or 'self'}.{name} as it runs, and the program will not. If "
+                "that is state, give it a first value with register_buffer."
+            )
+    return warnings
 
 
 def read(content: Path | bytes) -> ExportedProgram:
@@ -62,7 +81,7 @@ def read(content: Path | bytes) -> ExportedProgram:
         with zipfile.ZipFile(file) as archive:
             if damaged := archive.testzip():
                 raise InputError(f"the .pt2 is damaged: {damaged} fails its checksum")
-            # A quantised program does not even load without its operators.
+            # A program does not even load without its operators.
             for name in archive.namelist():
                 if name.endswith(("models/model.json", "serialized_exported_program.json")):
                     targets = archive.read(name).decode(errors="replace").split('"torch.ops.')[1:]
@@ -111,7 +130,7 @@ def normalised(program: ExportedProgram) -> Model:
             leaves = _batch_of_one(flat, leaves, traced)
             shapes = ", ".join(str(list(leaf.shape)) for leaf in leaves if _is_tensor(leaf))
             warnings.append(f"The NPU needs static shapes, so the dynamic inputs are fixed at {shapes}.")
-        program = _export(flat, tuple(filter(_is_tensor, leaves)), {})
+        program = export(flat, tuple(filter(_is_tensor, leaves)), {})
         limits.check_program(program)
     limits.check_fixed_sizes(program)
     if not program.graph_signature.user_outputs:
@@ -204,7 +223,7 @@ def _arguments(module: torch.nn.Module, inputs: Any, kwargs: Any = None) -> tupl
     raise InputError(f"the example inputs do not fit forward(): {problems[0]}")
 
 
-def _export(module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ExportedProgram:
+def export(module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ExportedProgram:
     try:
         return torch.export.export(module, args, kwargs)
     except Exception as error:

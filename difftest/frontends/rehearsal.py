@@ -1,7 +1,7 @@
 """Counting a module's operators on shapes alone, since torch.export takes a minute over a model past the limit."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.overrides import TorchFunctionMode
@@ -11,17 +11,31 @@ from difftest.errors import InputError
 from difftest.frontends import limits
 
 
-def rehearse(module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+class Assigned(NamedTuple):
+    """A plain attribute in which a run leaves a tensor."""
+
+    module: str
+    name: str
+    shape: torch.Size
+
+
+def rehearse(module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Assigned]:
     """Raises InputError past the limit. Any other failure is left for the export to explain."""
     held = [(place, dict(place)) for part in module.modules() for place in (vars(part), part._buffers)]
     args, kwargs = pytree.tree_map_only(torch.Tensor, _shape_of, (args, kwargs))
     try:
         with torch.no_grad(), _Counting():
             module(*args, **kwargs)
+        return [
+            Assigned(path, name, value.shape)
+            for path, part in module.named_modules()
+            for name, value in vars(part).items()
+            if isinstance(value, torch.Tensor) and value.is_meta
+        ]
     except InputError:
         raise
     except Exception:
-        pass
+        return []
     finally:
         for place, before in held:
             place.clear()

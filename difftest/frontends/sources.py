@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
 from difftest.errors import InputError, reraise
 from difftest.numerics.metric import Metric
@@ -68,12 +68,21 @@ class Preparation(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Items:
+    """What an iterable gave: each an array, or a tuple or a dictionary of them, for one sample or a batch."""
+
+    values: list[Any] = field(repr=False)
+    is_cut_short: bool = False
+
+
+@dataclass(frozen=True)
 class Data:
-    calibration: Path | Function | None = None
+    calibration: Path | Function | Items | None = None
     labels: Path | None = None
     metric: Metric | None = None
     state: tuple[tuple[str, str], ...] = ()  # inputs and outputs, by number or name
     preparation: Preparation = field(default_factory=Preparation)
+    needs_answers: bool = False  # labels or a metric, to measure a loss by
 
 
 @dataclass(frozen=True)

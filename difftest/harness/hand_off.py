@@ -12,6 +12,7 @@ from difftest.harness.workers import Done, Failure, Job
 from difftest.report import header
 
 _SELF_TEST = "difftest.harness.self_test:run"
+_STEPS = 4
 
 
 def with_header(outcome: Outcome, model: Model, jobs: Jobs) -> Outcome:
@@ -26,18 +27,14 @@ def with_header(outcome: Outcome, model: Model, jobs: Jobs) -> Outcome:
         return outcome
     if tuned["wrong"]:
         return without("since its self-test would pass a wrong program.")
-    tosa = None
-    if tuned["executed_by"] != "u55":
-        tosa = [files[f"delegate-{index}.tosa"] for index in range(tuned["partitions"] or 0)]
-    program = files["model.pte"], tosa, io
+    program = files, {"executed_by": tuned["executed_by"], "partitions": tuned["partitions"]}, io
 
     def run(loaded: Loaded) -> Done | Failure:
-        return jobs.run(
-            Job("torch", _SELF_TEST, (*program, loaded.samples.evaluation.first(1).inputs), (), "self-test")
-        )
+        samples = loaded.samples.evaluation.first(_STEPS if io.get("state") else 1).inputs
+        return jobs.run(Job("torch", _SELF_TEST, (*program, samples), (), "self-test"))
 
     test = jobs.value(key(_SELF_TEST, fingerprint.of_stage("stock"), model.facts.digest, program), model.then(run))
     if isinstance(test, Failure):
         return without(f"since its self-test could not be made: {test.message}")
-    text = header.render(record, files["model.pte"], header.SelfTest(*test))
+    text = header.render(record, files["model.pte"], test)
     return replace(outcome, files=files | {header.FILE: text.encode()})

@@ -1,19 +1,21 @@
-"""The job that runs one sample through a program for its header."""
+"""The job that runs a few held-out samples through a program for its header."""
 
 import numpy as np
 
-from difftest.execute.load import load
+from difftest.execute.load import load_result
 from difftest.execute.pte import describe
-from difftest.execute.tosa import load_with_tosa
-from difftest.harness.legs.device import to_device
-from difftest.records.schema import Io
+from difftest.harness.legs.device import first_states, to_device
+from difftest.records.schema import Io, Leg
+from difftest.report.header import SelfTest, Step
 
 
-def run(
-    pte: bytes, tosa: list[bytes] | None, io: Io, sample: list[np.ndarray]
-) -> tuple[list[np.ndarray], list[np.ndarray], int, int]:
-    """The fields of a `SelfTest`. With `tosa`, delegates run on the TOSA reference model."""
-    inputs = [to_device(array, tensor)[0, ...] for array, tensor in zip(sample, io["inputs"], strict=True)]
-    program = load(pte) if tosa is None else load_with_tosa(pte, tosa)
-    facts = describe(pte)
-    return inputs, program.run(inputs), max(facts.scratch_bytes, default=0), facts.planned_bytes
+def run(files: dict[str, bytes], leg: Leg, io: Io, samples: list[np.ndarray]) -> SelfTest:
+    """The samples follow one another, from the first state."""
+    stored = [to_device(array, tensor) for array, tensor in zip(samples, io["inputs"], strict=True)]
+    program, states, steps = load_result(files, leg), first_states(io), []
+    for at in range(len(stored[0])):
+        inputs = [states.get(index, array[at, ...]) for index, array in enumerate(stored)]
+        steps.append(Step(inputs, program.run(inputs)))
+        states = {state: steps[-1].outputs[result] for state, result in io.get("state", [])}
+    facts = describe(files["model.pte"])
+    return SelfTest(steps, max(facts.scratch_bytes, default=0), facts.planned_bytes)

@@ -9,7 +9,7 @@ from typing import Any, Self, get_args
 
 from difftest import adapt
 from difftest.errors import InputError
-from difftest.frontends.sources import Data, Function, Preparation, existing, parse_function
+from difftest.frontends.sources import Data, Function, Items, Preparation, existing, parse_function
 from difftest.harness.workers.toolchain import Toolchain
 from difftest.numerics.metric import Metric
 from difftest.search.goals import Goal, Options, Precision
@@ -51,7 +51,7 @@ class Settings:
         flash_budget: int | str | None = None,
         keep_io: bool = False,
         tflite: Path | str | None = None,
-        calibration: Path | str | None = None,
+        calibration: Path | str | Items | None = None,
         labels: Path | str | None = None,
         disable_pass: Sequence[str] = (),
         timeout: float | None = None,
@@ -83,6 +83,8 @@ class Settings:
             raise InputError(
                 "--max-loss and --metric need --calibration, since synthetic samples have no right answers"
             )
+        if calibration is None and any(each is not None for each in (preprocess, sample_range, sample_size)):
+            raise InputError("--preprocess, --sample-range and --sample-size go with a folder after --calibration")
         states = [state] if isinstance(state, str) else list(state or ())
         disabled = _known_passes([disable_pass] if isinstance(disable_pass, str) else disable_pass)
         arena = [] if sram is None else [f"--arena-cache-size={sram}"]
@@ -94,7 +96,7 @@ class Settings:
             "--sram-budget": sram,
             "--flash-budget": flash,
             "--tflite": tflite,
-            "--calibration": calibration,
+            "--calibration": "SAMPLES" if isinstance(calibration, Items) else calibration,
             "--labels": labels,
             "--toolchain": toolchain,
             "--min-sqnr": min_sqnr,
@@ -120,6 +122,7 @@ class Settings:
                 None if metric is None else _metric(metric),
                 tuple(map(_pair, states)),
                 _preparation(preprocess, _as_typed(sample_range, ":"), _as_typed(sample_size, "x")),
+                max_loss is not None,
             ),
             reference,
             None if tflite is None else existing(tflite),
@@ -141,7 +144,9 @@ def _as_typed(value: object, mark: str) -> str | None:
     return mark.join(map(str, value)) if isinstance(value, tuple | list) else None if value is None else str(value)
 
 
-def _samples(given: Path | str) -> Path | Function:
+def _samples(given: Path | str | Items) -> Path | Function | Items:
+    if isinstance(given, Items):
+        return given
     names_a_function = re.search(r"\.py(:\w*)?$", str(given), re.IGNORECASE)
     return parse_function(given, "--calibration") if names_a_function else existing(given, folder_too=True)
 

@@ -31,6 +31,7 @@ def judge(result: LegResult, facts: Facts | None, options: Options) -> Finding:
         f"ExecuTorch's runtime has no kernel for {name}, so it will not load the program."
         for name in leg.get("missing_kernels", [])
     ]
+    reasons += _broken_states(result.io) if result.io else []
     warnings = []
     if leg["wrong"]:
         reasons.append(f"Every output is in doubt: {how_wrong(leg)}.")
@@ -50,6 +51,14 @@ def judge(result: LegResult, facts: Facts | None, options: Options) -> Finding:
                 )
         reasons += [*_some(lost), *_disagreements(result), *_top1_lost(result, facts)]
     return Finding({"ok": not reasons, "reasons": reasons}, warnings[:1])
+
+
+def _broken_states(io: Io) -> list[str]:
+    return [
+        f"Output {result} is not stored as input {state} is, so firmware cannot copy the state back."
+        for state, result in io.get("state", [])
+        if io["inputs"][state] != io["outputs"][result]
+    ]
 
 
 def _some(sentences: list[str]) -> list[str]:

@@ -37,6 +37,7 @@ class Graph:
     output_permutations: tuple[Shape, ...]
     states: tuple[tuple[int, int], ...] = ()  # each an input and the output that feeds it, which share an encoding
     wide_outputs: frozenset[int] = frozenset()  # those that may leave in 16 bits
+    came_quantised: bool = False  # and so has a clamp with an encoding wherever the model rounds
 
     @staticmethod
     def of(inputs: Sequence[Node], outputs: Sequence[Node]) -> Graph:

@@ -75,6 +75,7 @@ def _arrange(graph: Graph, orders: Sequence[Shape], move_outputs: bool) -> Graph
         composed(graph.input_permutations, orders),
         composed(graph.output_permutations, output_orders),
         graph.states,
+        came_quantised=graph.came_quantised,
     )
     return _permute_weights(share_movement(arranged))
 

@@ -70,6 +70,8 @@ class Samples:
     spare: Batch | None = None  # more for the search, where there was no time to execute them all
     are_real: bool = False
     metric: Metric | None = None
+    came_quantised: bool = False  # the model did, so its outputs are rounded
+    first_states: Sequence[np.ndarray] = ()  # for each pair of the loop
 
     @property
     def unfitted(self) -> Batch:

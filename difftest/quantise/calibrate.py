@@ -27,11 +27,6 @@ class Quantised:
     policy: Policy = EXTREMES  # by which the ranges were chosen
 
 
-def is_imported(graph: Graph) -> bool:
-    """Whether the model came already quantised. Its graph has a clamp wherever it rounds."""
-    return any(isinstance(node, ops.Clamp) and node.request.encoding for node in graph.nodes)
-
-
 class Calibration:
     """One run over the samples, from which the graph can be quantised in several ways."""
 
@@ -72,7 +67,7 @@ class Calibration:
             encodings |= {node: encoding.mirrored() if node in group.mirrored else encoding for node in group.members}
         filters: dict[Node, Filter] = {}
         scales: dict[object, np.ndarray] = {}
-        keep_grid = is_imported(self.graph)
+        keep_grid = self.graph.came_quantised
         for node, channels in self._channels.items():
             if is_primitive(node):
                 # Copies of one layer get the same integers, which are then stored once.

@@ -53,6 +53,7 @@ class Io(TypedDict):
     inputs: list[Tensor]
     outputs: list[Tensor]
     state: NotRequired[list[list[int]]]  # each an input, and the output that is copied to it after every step
+    first_state: NotRequired[list[list[float]]]  # each one's stored values at the start; a single value fills it
     unplanned: NotRequired[bool]  # whether firmware must supply their buffers
 
 
@@ -182,6 +183,9 @@ class SampleCounts(TypedDict):
     search: int
     evaluation: int
     synthetic: bool
+    steps: NotRequired[int]  # in each sequence, for a model with state; the counts are of steps
+    came_quantised: NotRequired[bool]  # the model did, so its scales owe nothing to the samples
+    preparation: NotRequired[str]  # what was done to image or sound files
 
 
 class Usable(TypedDict):

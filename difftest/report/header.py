@@ -18,11 +18,17 @@ _C_TYPES = {"float32": "float", "float64": "double", "bool": "uint8_t"}
 _NOT_FINITE = {"nan": "NAN", "inf": "INFINITY", "-inf": "-INFINITY"}
 
 
-class SelfTest(NamedTuple):
-    """One held-out sample as the program takes it, what the program gave, and the memory that it needed."""
+class Step(NamedTuple):
+    """One held-out sample as the program takes it, and what the program gave."""
 
     inputs: list[np.ndarray]
     outputs: list[np.ndarray]
+
+
+class SelfTest(NamedTuple):
+    """Several steps for a model with state, and the memory that they needed."""
+
+    steps: list[Step]
     scratch_bytes: int
     planned_bytes: int
 
@@ -33,6 +39,7 @@ class _Port(NamedTuple):
     c_type: str
     value: np.ndarray
     literals: str
+    steps: list[str]  # the literals of each step
 
 
 def identifier(name: str) -> str:
@@ -57,8 +64,8 @@ def render(record: Record, pte: bytes, test: SelfTest) -> str:
             warnings=[words.printable(line) for line in (*why_unusable(record), *words.budgets(record, met=False))],
             name=identifier(record["case"]),
             executor=words.EXECUTORS[tuned["executed_by"] or "u55"],
-            inputs=_ports("input", io["inputs"], test.inputs),
-            outputs=_ports("output", io["outputs"], test.outputs),
+            inputs=_ports("input", io["inputs"], [step.inputs for step in test.steps]),
+            outputs=_ports("output", io["outputs"], [step.outputs for step in test.steps]),
             pte_size=len(pte),
             pte=_lines([f"0x{byte:02x}" for byte in pte], 16),
             comment=lambda text: quote(text, safe=" ", errors="replace"),
@@ -66,11 +73,12 @@ def render(record: Record, pte: bytes, test: SelfTest) -> str:
     )
 
 
-def _ports(side: str, tensors: list[Tensor], values: list[np.ndarray]) -> list[_Port]:
-    return [
-        _Port(f"{side}{index}", tensor, _C_TYPES.get(tensor["dtype"], f"{tensor['dtype']}_t"), value, _literals(value))
-        for index, (tensor, value) in enumerate(zip(tensors, values, strict=True))
-    ]
+def _ports(side: str, tensors: list[Tensor], steps: list[list[np.ndarray]]) -> list[_Port]:
+    ports = []
+    for index, (tensor, *values) in enumerate(zip(tensors, *steps, strict=True)):
+        c_type, literals = _C_TYPES.get(tensor["dtype"], f"{tensor['dtype']}_t"), list(map(_literals, values))
+        ports.append(_Port(f"{side}{index}", tensor, c_type, values[0], literals[0], literals))
+    return ports
 
 
 def _literals(array: np.ndarray) -> str:

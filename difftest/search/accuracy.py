@@ -15,7 +15,7 @@ from difftest.ir.node import Node
 from difftest.numerics.samples import Batch, Samples, joined, transposed
 from difftest.numerics.score import Score, decibels, score
 from difftest.numerics.slices import Slice
-from difftest.quantise.calibrate import Calibration, Quantised, is_imported
+from difftest.quantise.calibrate import Calibration, Quantised
 from difftest.quantise.ranges import EXTREMES, Policy
 from difftest.quantise.sensitivity import Sensitivity, sensitivity
 from difftest.quantise.simulate import quantised_step, simulate
@@ -72,7 +72,7 @@ def keeps_function(graph: Graph, original: Graph, batch: Batch) -> bool:
     few = batch.first(2)
     # A quantised model's own outputs are rounded, and its graph's are not.
     expected = (
-        as_model_gives(original, run(original, inputs_for(original, few))) if is_imported(original) else few.outputs
+        as_model_gives(original, run(original, inputs_for(original, few))) if original.came_quantised else few.outputs
     )
     result = score(expected, as_model_gives(graph, run(graph, inputs_for(graph, few))))
     needed = np.array([20 if each.is_integer else FLOAT_AGREEMENT_DB for each in result.outputs])
@@ -107,10 +107,11 @@ class StandIn:
         self._graph, self._ranges = graph, dict[Node, tuple[float, float]]()
         outputs_of(graph, replace(calibration, loop=None), lambda inputs: run(graph, inputs, self._observe))
 
+    def outputs(self, batch: Batch) -> list[np.ndarray]:
+        return outputs_of(self._graph, batch, lambda inputs: run(self._graph, inputs, self._round))
+
     def score(self, batch: Batch) -> Score:
-        return score(
-            batch.outputs, outputs_of(self._graph, batch, lambda inputs: run(self._graph, inputs, self._round))
-        )
+        return score(batch.outputs, self.outputs(batch))
 
     def _is_stored(self, node: Node) -> bool:
         fused = isinstance(self._graph.only_user(node), ops.Affine | ops.Clamp) and not isinstance(node, ops.Input)

@@ -14,7 +14,7 @@ from difftest.search.yardstick import Yardstick
 from difftest.support import stage
 from difftest.targets.target import Target
 
-_GOOD_DB = 18.0  # However poor the reference is, no slice is traded to below this.
+_GOOD_DB = 19.5  # However low the reference is, no slice is traded to below this.
 _MOST_TRIALS = 6
 _NEAR_ENOUGH_DB = 0.15
 _FLASH_WORTH = 0.5  # for speed: a share of flash saved, against the same share of cycles
@@ -37,7 +37,9 @@ def trials(model: Quantised, samples: Samples, options: Options, yardstick: Yard
     if not rounder.nodes:
         return []
     worths = _worths(rounder.nodes, options, target)
-    least_db = min(yardstick.usable_db(model) - 1, _GOOD_DB) if options.min_sqnr is None else -math.inf
+    # A reference that is of no use is no measure of what may be spent.
+    least_db = min(yardstick.usable_db(model) - 1, _GOOD_DB if yardstick.has_usable_reference else math.inf)
+    least_db = least_db if options.min_sqnr is None else -math.inf
 
     def tried(price: float) -> Trial:
         stage.note(f"rounding the weights, trial {len(made) + 1}")

@@ -47,6 +47,8 @@ class Planner:
     def __init__(self, graph: Graph, samples: Samples, target: Target, options: Options, bounds: Bounds) -> None:
         self.samples, self._options = samples, options
         disabled = {*options.disabled, *(["channels_last_io"] if options.keep_io else [])}
+        if graph.came_quantised:
+            disabled.add("sums_by_convolution")  # Its two weights only come near the ratio of the model's scales.
         self.passes = [each for each in PASSES if each.name not in disabled]
         self._journal, loop = Journal(), samples.calibration.loop
         graph = self._adapted(replace(graph, states=loop.pairs if loop else ()), "integer_inputs", self._journal)

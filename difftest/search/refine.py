@@ -10,7 +10,7 @@ from difftest.numerics.samples import Samples
 from difftest.numerics.score import Score, score
 from difftest.numerics.slices import LEAST_USABLE_DB
 from difftest.passes.base import Pass
-from difftest.quantise.calibrate import Quantised, is_imported
+from difftest.quantise.calibrate import Quantised
 from difftest.records.schema import TradeOff
 from difftest.search import accuracy, compression, memory, precision
 from difftest.search.cost import Pricer
@@ -60,7 +60,7 @@ class Refiner:
 
     def sharpened(self, plan: Plan, repaired: Callable[[], Plan | None]) -> Plan:
         """`repaired` gives the same model after the rewrites that only a poor one needs."""
-        if is_imported(plan.graph):
+        if plan.graph.came_quantised:
             return plan
         if self.options.precision == "int16":
             plan = self._planned(precision.all_wide(plan.graph, plan.model), plan.journal)
@@ -93,7 +93,7 @@ class Refiner:
         return made
 
     def compressed(self, plan: Plan) -> Plan:
-        if not self.samples.are_real or is_imported(plan.graph) or "coarse_weights" in self.options.disabled:
+        if not self.samples.are_real or plan.graph.came_quantised or "coarse_weights" in self.options.disabled:
             return plan
         tried = compression.trials(plan.model, self.samples, self.options, self.yardstick, self.target)
         stage.note("pricing the weights")

@@ -12,7 +12,7 @@ from difftest.numerics.metric import loss_of
 from difftest.numerics.samples import Batch, Samples, joined
 from difftest.numerics.score import EXACT_DB, lead, score
 from difftest.numerics.shifted import shifted
-from difftest.numerics.slices import SliceScore, score_slices
+from difftest.numerics.slices import LEAST_USABLE_DB, SliceScore, score_slices
 from difftest.quantise.calibrate import Quantised
 from difftest.search import accuracy
 from difftest.search.goals import Bounds, Options
@@ -55,6 +55,13 @@ class Yardstick:
 
     def usable_db(self, model: Quantised) -> float:
         return min((part.usable_db for part in (*self.slices(model), *self._unfitted_slices(model))), default=EXACT_DB)
+
+    @cached_property
+    def has_usable_reference(self) -> bool:
+        if self._bounds.noise is not None:
+            return self._bounds.has_usable_reference
+        parts = score_slices(self._samples.slices, self._pooled.outputs, self._ideal_outputs)
+        return all(part.usable_db >= LEAST_USABLE_DB for part in parts)
 
     def over_bound(self, model: Quantised) -> float:
         """By the user's own bounds."""
@@ -102,7 +109,11 @@ class Yardstick:
 
     @cached_property
     def _stand_in(self) -> list[np.ndarray]:
-        return [each.noise for each in self._ideal.score(self._pooled).outputs]
+        return [each.noise for each in score(self._pooled.outputs, self._ideal_outputs).outputs]
+
+    @cached_property
+    def _ideal_outputs(self) -> list[np.ndarray]:
+        return self._ideal.outputs(self._pooled)
 
     @cached_property
     def _reference(self) -> list[np.ndarray]:

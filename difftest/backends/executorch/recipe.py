@@ -12,9 +12,15 @@ from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 from difftest.backends.executorch import patches
 from difftest.backends.executorch.lowering import compile_spec
 from difftest.ir.origins import mark_origins
-from difftest.numerics.samples import Batch
+from difftest.numerics.samples import Batch, Samples
 from difftest.support import stage
 from difftest.targets.target import Target
+
+
+def quantised(program: ExportedProgram, samples: Samples, target: Target) -> torch.fx.GraphModule:
+    """A model that came quantised is lowered as it stands."""
+    module = program.module(check_guards=False)
+    return module if samples.came_quantised else quantise(module, samples.calibration, target)
 
 
 def quantise(module: torch.fx.GraphModule, calibration: Batch, target: Target) -> torch.fx.GraphModule:

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from difftest.backends.twin import NoReference, dense, tensors, windows
+from difftest.backends.twin import NoReference, dense, opaque, tensors, windows
 from difftest.backends.twin.idioms import respell
 from difftest.backends.twin.kit import Kit, Step
 from difftest.backends.twin.names import scope
@@ -53,7 +53,9 @@ def _step(node: Node, kit: Kit) -> Step:
         return _TRANSLATIONS[type(node)](node, kit)
     if step := tensors.PLAIN.get(type(node)) or tensors.with_attributes(node):
         return step
-    raise NoReference(node.name if isinstance(node, ops.Opaque) else node.op, node.origin.module)
+    if isinstance(node, ops.Opaque):
+        return opaque.translation(node)
+    raise NoReference(node.op, node.origin.module)
 
 
 def _constant(node: ops.Const, user: Node | None) -> Any:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 
 from difftest.frontends.aten.call import Call, Handler, NoPlainForm, as_array, as_node, on_last_axis, real, registrar
 from difftest.ir import build, ops
@@ -117,15 +118,33 @@ def _adaptive_pool(call: Call) -> Any:
     return values if op == "avg_pool" else (values, NoPlainForm)
 
 
-@handles("upsample_nearest1d upsample_nearest2d upsample_linear1d upsample_bilinear2d")
+@handles(
+    "upsample_nearest1d upsample_nearest2d upsample_nearest_exact1d upsample_nearest_exact2d "
+    "upsample_linear1d upsample_bilinear2d"
+)
 def _resize(call: Call) -> Node:
     axes = int(call.name[-2])
     factors = call["scale_factors"] or [call["scales_h"], call["scales_w"] or call["scales"]][-axes:]
-    for factor, before, after in zip(factors, call.x.shape[-axes:], call.shape[-axes:], strict=True):
-        if factor and not call["align_corners"] and not math.isclose(before * factor, after):
-            raise NoPlainForm
+    sizes = list(zip(factors, call.x.shape[-axes:], call.shape[-axes:], strict=True))
+    is_even = call["align_corners"] or all(not factor or math.isclose(a * factor, b) for factor, a, b in sizes)
+    if "exact" in call.name or not is_even:
+        return _resampled(call, sizes)
     mode, size = "nearest" if "nearest" in call.name else "bilinear", _each(call.shape[-axes:], axes, 1)
     return _spatial(call, axes, lambda x: build.resize(x, size, mode, bool(call["align_corners"])))
+
+
+def _resampled(call: Call, sizes: list[tuple[float | None, int, int]]) -> Node:
+    """Where the factor does not give a whole size, it is the factor that places the pixels."""
+    if "nearest" not in call.name:
+        raise NoPlainForm
+    x, mode = call.x, "nearest-exact" if "exact" in call.name else "nearest"
+    for axis, (factor, before, after) in enumerate(sizes, x.rank - len(sizes)):
+        # PyTorch's own kernel for this rank says where each pixel comes from.
+        ramp = torch.arange(before, dtype=torch.float32).reshape(1, 1, -1, *[1] * (len(sizes) - 1))
+        size = {"scale_factor": (factor, 1)[: len(sizes)]} if factor else {"size": (after, 1)[: len(sizes)]}
+        places = torch.nn.functional.interpolate(ramp, mode=mode, **size).long().flatten().numpy()
+        x = x if np.array_equal(places, np.arange(before)) else ops.Gather((x, build.const(places)), axis=axis)
+    return x
 
 
 @handles("pixel_shuffle pixel_unshuffle")

@@ -3,6 +3,7 @@
 import operator
 import pickle
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -13,14 +14,14 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils import _pytree as pytree
 
-from difftest.frontends.aten import layers, tensors
+from difftest.frontends.aten import layers, rounding, signals, tensors
 from difftest.frontends.aten.call import Call, NoPlainForm, as_node
 from difftest.ir import ops
 from difftest.ir.graph import Graph, ancestors
 from difftest.ir.node import Node, Origin
 from difftest.ir.origins import operator_name, origin_of
 
-_HANDLERS = layers.HANDLERS | tensors.HANDLERS
+_HANDLERS = layers.HANDLERS | tensors.HANDLERS | signals.HANDLERS
 
 
 class Unliftable(Exception):
@@ -48,7 +49,15 @@ def lift(program: ExportedProgram) -> Graph:
             arguments.append(example)
     with torch.no_grad():
         outputs = pytree.tree_leaves(_walk(program.graph_module, arguments))
-    return Graph.of(inputs, [as_node(output) for output in outputs if isinstance(output, Node | torch.Tensor)])
+    graph = Graph.of(inputs, [as_node(output) for output in outputs if isinstance(output, Node | torch.Tensor)])
+    if len(graph.outputs) > len(signature.user_outputs):
+        raise Unliftable("the model returns complex numbers")
+    return replace(graph, came_quantised=is_quantised(program))
+
+
+def is_quantised(program: ExportedProgram) -> bool:
+    """Whether it rounds its activations. One with only integer weights is a float model like any other."""
+    return any(operator_name(node.target) == rounding.QUANTISE for node in program.graph.nodes)
 
 
 def _dtype(tensor: torch.Tensor) -> str:
@@ -103,6 +112,10 @@ def _apply(node: fx.Node, args: Any, kwargs: dict[str, Any], origin: Origin, str
         raise Unliftable(f"{operator_name(target)} is not an ATen operator")
     if not all(isinstance(size, int) for leaf in pytree.tree_leaves(example) for size in getattr(leaf, "shape", ())):
         raise Unliftable(f"the shape of {operator_name(target)} depends on the data")
+    if operator_name(target) in (rounding.QUANTISE, rounding.DEQUANTISE) or any(
+        isinstance(x, signals.Complex) for x in args
+    ):
+        return _of_other_numbers(node, Call.of(target, args, kwargs, example))
     try:
         if operator_name(target) not in _HANDLERS:
             return _decomposed(target, args, kwargs, operands, origin)
@@ -120,6 +133,22 @@ def _apply(node: fx.Node, args: Any, kwargs: dict[str, Any], origin: Origin, str
             raise
         return _opaque(target, args, kwargs, example)
     return result
+
+
+def _of_other_numbers(node: fx.Node, call: Call) -> Any:
+    """A graph has no type for codes or for complex numbers, so an operator on them cannot be left opaque."""
+    try:
+        if call.name == rounding.DEQUANTISE:
+            return rounding.unrounded(call)
+        if call.name != rounding.QUANTISE:
+            return signals.of_complex(call)
+        if all(operator_name(user.target) == rounding.DEQUANTISE for user in node.users):
+            return rounding.rounded(call)
+        raise Unliftable("the model computes with its quantised integers, or returns them")
+    except rounding.NoEncoding as error:
+        raise Unliftable(str(error)) from error
+    except NoPlainForm as error:
+        raise Unliftable(f"{call.name} has no form for these arguments") from error
 
 
 @cache

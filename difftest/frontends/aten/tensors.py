@@ -64,6 +64,8 @@ def _power(call: Call) -> Node:
     if not isinstance(exponent, int | float):
         raise NoPlainForm
     x = call.x
+    if exponent == 2 and isinstance(x, ops.Sqrt):  # a power, by way of a magnitude
+        return x.inputs[0]
     return build.binary(ops.Mul, x, x) if exponent == 2 else ops.Pow((x,), exponent=float(exponent))
 
 
@@ -78,7 +80,9 @@ def _binary(call: Call) -> Node:
     if call["rounding_mode"]:
         raise NoPlainForm
     a, b = call.data, _scaled(as_node(call["other"]), call["alpha"])
-    if call.name not in ("add", "sub", "mul", "div") or call.example.dtype != torch.float32:
+    if call.example.dtype not in (torch.float32, torch.bool) or (
+        call.name in ("add", "mul") and call.example.dtype == torch.bool
+    ):
         return build.binary(ops.BY_NAME[call.name], real(a), real(b))
     return build.binary(ops.BY_NAME[call.name], _as_float(a), _as_float(b))
 
@@ -89,7 +93,18 @@ def _as_float(x: Node) -> Node:
 
 @handles("rsub")
 def _reversed_sub(call: Call) -> Node:
-    return build.binary(ops.Sub, real(call["other"]), _scaled(call.x, call["alpha"]))
+    return build.binary(ops.Sub, real(call["other"]), _scaled(_as_float(call.data), call["alpha"]))
+
+
+@handles("logical_not bitwise_not invert logical_and bitwise_and and logical_or bitwise_or or")
+def _logic(call: Call) -> Node:
+    """As arithmetic on 0 and 1, which the NPU can do."""
+    operands = [as_node(each) for each in call.arguments.values()]
+    if any(each.dtype != "bool" for each in operands):
+        raise NoPlainForm
+    if len(operands) == 1:
+        return build.binary(ops.Lt, _as_float(operands[0]), 0.5)
+    return build.binary(ops.Gt, build.binary(ops.Add, *map(_as_float, operands)), 1.5 if "and" in call.name else 0.5)
 
 
 @handles("where")

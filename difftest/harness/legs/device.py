@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from difftest.execute.program import Program
-from difftest.numerics.samples import Batch, transposed
+from difftest.numerics.samples import Batch, Samples, transposed
 from difftest.records.schema import Io, Tensor
 
 
@@ -51,3 +51,18 @@ def run_each(program: Program, io: Io, inputs: list[np.ndarray], shapes: list[tu
     results = [program.run([array[index] for array in stored]) for index in range(len(stored[0]))]
     outputs = zip(zip(*results, strict=True), io["outputs"], shapes, strict=True)
     return [from_device(np.stack(arrays), tensor, shape) for arrays, tensor, shape in outputs]
+
+
+def with_first_states(io: Io, samples: Samples) -> Io:
+    if not io.get("state"):
+        return io
+    pairs = zip(io["state"], samples.first_states, strict=True)
+    stored = [to_device(first[None], io["inputs"][index]).ravel() for (index, _), first in pairs]
+    return {**io, "first_state": [(values if np.ptp(values) else values[:1]).tolist() for values in stored]}
+
+
+def first_states(io: Io) -> dict[int, np.ndarray]:
+    """By input, as the program takes them."""
+    pairs = zip(io.get("state", []), io.get("first_state", []), strict=True)
+    tensors = ((index, io["inputs"][index], values) for (index, _), values in pairs)
+    return {index: np.resize(np.array(values, each["dtype"]), each["shape"]) for index, each, values in tensors}

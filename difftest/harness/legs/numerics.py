@@ -20,6 +20,8 @@ from difftest.support import stage
 WRONG_DB = 6.0
 # Rounding inside the compilers is not in the fake-quantised graph, and shows once that graph is better than int8.
 INT8_CEILING_DB = 50.0
+# A quantised model's own graph is exact, but one tie rounded otherwise sets every later layer rounding afresh.
+_ROUNDED_CEILING_DB = 24.0
 LOSSY_DB = 20.0
 
 
@@ -33,10 +35,10 @@ class Stages:
     compiled: Callable[[], Program] | None
 
 
-def broke(before: Score, after: Score) -> bool:
+def broke(before: Score, after: Score, ceiling_db: float = INT8_CEILING_DB) -> bool:
     """Whether an output fell further than a sound compiler would let it."""
     return any(
-        late.sqnr_db < min(early.sqnr_db, INT8_CEILING_DB) - WRONG_DB
+        late.sqnr_db < min(early.sqnr_db, ceiling_db) - WRONG_DB
         # A few flipped ties say nothing about an integer output.
         and (not late.is_integer or late.noise.sum() - early.noise.sum() > max(0.02 * late.signal.sum(), 3))
         for early, late in zip(before.outputs, after.outputs, strict=True)
@@ -71,13 +73,14 @@ def scored(result: LegResult, io: Io, stages: Stages, samples: Samples) -> LegRe
         leg["executed_by"] = stages.before_vela_name
 
     final = None if outputs is None else score(held_out.outputs, outputs, limits)
-    leg["wrong"] = final is None or broke(ideal, final)
+    ceiling_db = _ROUNDED_CEILING_DB if samples.came_quantised else INT8_CEILING_DB
+    leg["wrong"] = final is None or broke(ideal, final, ceiling_db)
     if leg["wrong"] or (final is not None and final.sqnr_db < LOSSY_DB):
         earlier = stages.before_vela() if leg["executed_by"] == "u55" else None
         middle = final if earlier is None else score_of(earlier, held_out)
         assert middle is not None
         by_stage[stages.before_vela_name] = round(middle.sqnr_db, 2)
-        leg["fault"] = "quantiser" if not leg["wrong"] else "lowering" if broke(ideal, middle) else "vela"
+        leg["fault"] = "quantiser" if not leg["wrong"] else "lowering" if broke(ideal, middle, ceiling_db) else "vela"
         if leg["fault"] == "vela" and earlier is not None:
             result = replace(result, sound_score=middle, sound_search_score=score_of(earlier, samples.search))
     if program is None or outputs is None or final is None:

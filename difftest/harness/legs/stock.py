@@ -15,7 +15,7 @@ from difftest.targets.target import Target
 def run(program: ExportedProgram, samples: Samples, target: Target) -> LegResult:
     """`program` takes and returns plain tensors, in the order of `samples`. It is left as it was."""
     try:
-        quantised = recipe.quantise(program.module(check_guards=False), samples.calibration, target)
+        quantised = recipe.quantised(program, samples, target)
         lowered = lowering.lower(recipe.export(quantised, samples.calibration), target)
         return measure(lowered, lambda batch: recipe.run(quantised, batch), samples, target)
     except (Exception, SystemExit) as error:

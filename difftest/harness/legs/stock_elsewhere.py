@@ -33,7 +33,7 @@ def compile_there(sources: list[Source], samples: Samples, target: Target) -> by
         if any(output.sqnr_db < _SAME_MODEL_DB and not output.is_integer for output in outputs):
             return failed("export", "the float model computes something else in this toolchain; fix its weights")
         with no_shortcuts():
-            quantised = recipe.quantise(program.module(check_guards=False), samples.calibration, target)
+            quantised = recipe.quantised(program, samples, target)
             lowered = lower(recipe.export(quantised, samples.calibration), target)
         # Packed, since the command passes it on and would have to import torch to read it.
         return pickle.dumps((lowered, recipe.run(quantised, samples.evaluation)))

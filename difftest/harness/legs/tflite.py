@@ -28,6 +28,7 @@ from difftest.support import stage
 from difftest.targets.target import Target
 
 AGREEMENT_DB = 80.0
+_ROUNDED_AGREEMENT_DB = 10.0  # A model that came quantised has its own rounding, and its float twin has none.
 _CHECKED_SAMPLES = 2
 _LEAST_INTEGER_AGREEMENT = 0.99  # Rounding in float can flip a tie.
 
@@ -38,6 +39,8 @@ class Disagreement(Exception):
 
 def run(model: Graph | bytes, samples: Samples, target: Target, wide: bool = False) -> LegResult:
     """A failure at the stage "read" means that the user's file cannot be used."""
+    if samples.metric is not None:  # Its file may import PyTorch, which this process must not.
+        samples = replace(samples, metric=None, evaluation=replace(samples.evaluation, labels=None))
     try:
         if isinstance(model, bytes):
             stage.enter("read")
@@ -62,14 +65,14 @@ def _convert(graph: Graph, samples: Samples, wide: bool) -> bytes:
 
 
 def _check_float(graph: Graph, arranged: Sequence[Sequence[np.ndarray]], batch: Batch) -> None:
-    twin = to_keras(graph)
+    twin, needed = to_keras(graph), _ROUNDED_AGREEMENT_DB if graph.came_quantised else AGREEMENT_DB
     results = [np.stack(arrays) for arrays in zip(*(converter.run_float(twin, each) for each in arranged), strict=True)]
     for index, output in enumerate(score(transposed(batch.outputs, graph.output_permutations), results).outputs):
         ties_only = output.is_integer and 1 - output.noise.sum() / output.signal.sum() >= _LEAST_INTEGER_AGREEMENT
-        if output.sqnr_db < AGREEMENT_DB and not ties_only:
+        if output.sqnr_db < needed and not ties_only:
             raise Disagreement(
                 f"the float twin agrees with the model to only {output.sqnr_db:.1f} dB on output {index}, "
-                f"and a fair comparison needs {AGREEMENT_DB:g}"
+                f"and a fair comparison needs {needed:g}"
             )
 
 

@@ -11,6 +11,7 @@ from difftest.backends.executorch import emit, lowering, patches, recipe
 from difftest.backends.executorch.to_fx import float_module
 from difftest.frontends.aten.lift import Unliftable, lift
 from difftest.harness.legs import stock
+from difftest.harness.legs.device import with_first_states
 from difftest.harness.legs.peak import peak_tensors
 from difftest.harness.legs.pte import measure
 from difftest.harness.legs.ranking import rank
@@ -39,6 +40,8 @@ def run(program: ExportedProgram, samples: Samples, target: Target, options: Opt
         planner = Planner(graph, samples, target, options, bounds)
         results = list(_attempts(planner, samples, planner.target, options))
     except Unliftable as reason:
+        if samples.calibration.loop:
+            return failed("search", f"its state cannot be given one encoding, since {reason}")
         result = stock.run(program, samples, target)
         return replace(result, leg={**result.leg, "declined": [{"name": "all", "module": "", "reason": str(reason)}]})
     except (Exception, SystemExit) as error:
@@ -52,7 +55,8 @@ def _attempts(planner: Planner, samples: Samples, target: Target, options: Optio
     for plan in islice(planner.plans(), _MOST_COMPILES):
         result = _explained(partial(_with_own_quantiser, plan, samples, target, options), plan, samples)
         yield result
-        if plan.cost.cpu_ops and any(isinstance(node, ops.Opaque) for node in plan.graph.nodes):
+        has_encodings = plan.graph.states or plan.graph.came_quantised
+        if plan.cost.cpu_ops and not has_encodings and any(isinstance(node, ops.Opaque) for node in plan.graph.nodes):
             # ExecuTorch's quantiser may know the operators that have no plain form.
             yield _explained(partial(_with_stock_quantiser, plan.graph, samples, target, options), plan, samples)
         if _as_promised(result, plan) and not _over_budget_by_surprise(result, plan, planner.objective.bounds):
@@ -66,7 +70,7 @@ def _as_promised(result: LegResult, plan: Plan) -> bool:
         return False
     placed = bool(plan.cost.cpu_ops) or not leg["cpu_ops"]
     fast = (leg["cycles"] or 0) <= plan.cost.cycles * _PROMISED_CYCLES + 500
-    return placed and fast and result.search_score.loss_from(plan.score) <= _PROMISED_DB
+    return placed and fast and (plan.graph.came_quantised or result.search_score.loss_from(plan.score) <= _PROMISED_DB)
 
 
 def _over_budget_by_surprise(result: LegResult, plan: Plan, bounds: Bounds) -> bool:
@@ -93,7 +97,9 @@ def _with_own_quantiser(plan: Plan, samples: Samples, target: Target, options: O
     stage.enter("quantise")
     program = emit.export(plan.model)
     with patches.as_written():
-        lowered = lowering.lower(program, target, emit.describe_io(plan.model), options.unplanned_io)
+        lowered = lowering.lower(
+            program, target, with_first_states(emit.describe_io(plan.model), samples), options.unplanned_io
+        )
     result = measure(lowered, partial(accuracy.fake_quantised, plan.model), samples, target)
     # An operator that became several is shown by the last of them.
     rows = {node.origin: row for node, row in accuracy.profile(plan.model, samples.evaluation).items()}

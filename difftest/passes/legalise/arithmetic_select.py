@@ -88,8 +88,11 @@ def _indicator(condition: Node, holds: bool) -> Node:
     if isinstance(condition, _MOVES):
         inner = _indicator(condition.inputs[0], holds)
         return condition.on(inner).having(dtype="float32")
+    if isinstance(condition, ops.Eq | ops.Ne):
+        apart = unary(ops.Ceil, build.clamp(unary(ops.Abs, binary(ops.Sub, *condition.inputs)), 0, 1))
+        return apart if holds == isinstance(condition, ops.Ne) else binary(ops.Sub, 1.0, apart)
     if not isinstance(condition, ops.Ordering):
-        raise Decline("the mask is neither a constant nor an ordering of two tensors")
+        raise Decline("the mask is neither a constant nor a comparison of two tensors")
     larger, smaller = condition.inputs if isinstance(condition, ops.Gt | ops.Le) else condition.inputs[::-1]
     above = unary(ops.Ceil, build.clamp(binary(ops.Sub, larger, smaller), 0, 1))
     return above if holds == (isinstance(condition, ops.Gt | ops.Lt)) else binary(ops.Sub, 1.0, above)
