@@ -3,4 +3,13 @@
 Each module's name and docstring are those of a pass to the user, who can switch it off.
 """
 
-NAMES = ("integer_inputs", "standard_inputs", "log_ranges", "even_channels", "widen", "tiles", "coarse_weights")
+NAMES = (
+    "integer_inputs",
+    "standard_inputs",
+    "log_ranges",
+    "even_channels",
+    "widen",
+    "tiles",
+    "prune_channels",
+    "coarse_weights",
+)

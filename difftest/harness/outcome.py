@@ -109,7 +109,7 @@ def _patch_warnings(tuned: LegResult) -> list[str]:
 def _stock_is_better(stock: LegResult, tuned: LegResult, settings: Settings, bounds: Bounds) -> bool:
     """A failure of tuned stays a failure, and stock's program knows nothing of what changes a program's form."""
     options, leg = settings.options, tuned.leg
-    is_adapted = not {"coarse_weights", "widen", "integer_inputs"}.isdisjoint(leg["passes"])
+    is_adapted = not {"coarse_weights", "prune_channels", "widen", "integer_inputs"}.isdisjoint(leg["passes"])
     has_form = options.unplanned_io or options.precision == "int16" or (tuned.io and tuned.io.get("state"))
     if leg["error"] or leg["wrong"] or is_adapted or has_form:
         return False

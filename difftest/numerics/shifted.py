@@ -1,10 +1,12 @@
-"""Samples moved away from the given ones, by gain and noise, to show whether a fit holds beyond them."""
+"""Samples moved from the given ones, in gain, level, tilt, place and noise, to show whether a fit holds."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-_GAIN, _NOISE = 0.2, 0.2
+_GAIN = 0.2
+_LEVEL, _TILT, _NOISE = 1.0, 1.0, 0.2  # of each value's own spread
+_LONG_AXIS, _MOVED = 32, 0.01  # A quarter of the samples move by up to this share of a long last axis.
 _MOST_LEVELS = 3  # An input with no more distinct values is a mask.
 
 
@@ -19,8 +21,24 @@ def shifted(inputs: Sequence[np.ndarray], seed: int = 0) -> list[np.ndarray]:
         spread = values.std(0)
         # A feature that lies far from zero, as a pressure does, moves about its own mean.
         centre = np.where(np.abs(values.mean(0)) > 10 * spread, values.mean(0), 0)
-        gains = random.uniform(1 - _GAIN, 1 + _GAIN, (len(array), *[1] * (array.ndim - 1))).astype(np.float32)
-        noise = random.standard_normal(array.shape, np.float32) * (_NOISE * spread)
-        return (centre + (values - centre) * gains + noise).clip(array.min(), array.max()).astype(array.dtype)
+        gains, levels, tilts = random.uniform(-1, 1, (3, len(array), *[1] * (array.ndim - 1))).astype(np.float32)
+        length = array.shape[-1] if array.ndim > 1 else 1
+        for index in range(0, len(values) * (length >= _LONG_AXIS), 4):
+            values[index] = np.roll(values[index], random.choice([-1, 1]) * random.integers(1, 2 + _MOVED * length), -1)
+        ramp = np.linspace(-1, 1, length, dtype=np.float32)
+        noise = (
+            _NOISE * random.standard_normal(array.shape, np.float32) + _LEVEL * levels + _TILT * tilts * ramp
+        ) * spread
+        return (
+            (centre + (values - centre) * (1 + _GAIN * gains) + noise)
+            .clip(array.min(), array.max())
+            .astype(array.dtype)
+        )
 
     return list(map(moved, inputs))
+
+
+def with_shifted(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """What to fit to. Anything fitted to the samples alone would fail on data unlike them."""
+    moved = shifted([array[: len(array) // 2 + 1] for array in inputs])
+    return [np.concatenate(pair) for pair in zip(inputs, moved, strict=True)]

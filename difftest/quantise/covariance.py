@@ -1,6 +1,6 @@
 """How the values under a convolution's window vary together."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,13 +38,31 @@ class Windows:
 
 
 def windows_of(graph: Graph, convs: Collection[Node], inputs: Sequence[np.ndarray]) -> dict[Node, Windows]:
-    found: dict[Node, Windows] = {}
     count, generator = len(inputs[0]), torch.Generator().manual_seed(0)
 
+    def rows(node: Node, x: torch.Tensor) -> torch.Tensor:
+        assert isinstance(node, ops.Conv)
+        return _drawn(node, x, max(_LEAST_ROWS, _ROWS_A_VALUE * node.weight[0].size) * len(x) // count + 1, generator)
+
+    return _gathered(graph, convs, inputs, rows)
+
+
+def channels_of(graph: Graph, depths: Mapping[Node, int], inputs: Sequence[np.ndarray]) -> dict[Node, Windows]:
+    """The same for single pixels of what each node reads, which has so many channels."""
+    return _gathered(graph, depths, inputs, lambda node, x: x.reshape(1, -1, depths[node]).nan_to_num(0, 0, 0))
+
+
+def _gathered(
+    graph: Graph,
+    nodes: Collection[Node],
+    inputs: Sequence[np.ndarray],
+    rows_of: Callable[[Node, torch.Tensor], torch.Tensor],
+) -> dict[Node, Windows]:
+    found: dict[Node, Windows] = {}
+
     def observe(node: Node, operands: Sequence[torch.Tensor]) -> torch.Tensor:
-        if node in convs and isinstance(node, ops.Conv):
-            wanted = max(_LEAST_ROWS, _ROWS_A_VALUE * node.weight[0].size) * len(operands[0]) // count + 1
-            rows = _drawn(node, operands[0], wanted, generator)
+        if node in nodes:
+            rows = rows_of(node, operands[0])
             centre = found[node].centre if node in found else rows.mean(1)
             rows = rows - centre[:, None]
             second = rows.mT @ rows if rows.shape[2] <= LARGEST_WINDOW else rows.square().sum(1)
@@ -55,7 +73,7 @@ def windows_of(graph: Graph, convs: Collection[Node], inputs: Sequence[np.ndarra
         return apply_to_each(node, operands)
 
     step = max(_VALUES_AT_ONCE // max(node.size for node in graph.nodes), 1)
-    for at in range(0, count, step):
+    for at in range(0, len(inputs[0]) if nodes else 0, step):
         run(graph, [array[at : at + step] for array in inputs], observe)
     return found
 

@@ -6,13 +6,15 @@ from dataclasses import dataclass
 from difftest.adapt.even_channels import evened
 from difftest.ir.graph import Graph
 from difftest.ir.node import Node
-from difftest.numerics.samples import Samples
+from difftest.numerics.samples import Batch, Samples
 from difftest.numerics.score import Score, score
+from difftest.numerics.shifted import with_shifted
 from difftest.numerics.slices import LEAST_USABLE_DB
 from difftest.passes.base import Pass
 from difftest.quantise.calibrate import Quantised
 from difftest.records.schema import TradeOff
-from difftest.search import accuracy, compression, memory, precision
+from difftest.search import accuracy, memory, precision
+from difftest.search.compression import Compressor
 from difftest.search.cost import Pricer
 from difftest.search.goals import Options
 from difftest.search.journal import Journal
@@ -95,30 +97,40 @@ class Refiner:
     def compressed(self, plan: Plan) -> Plan:
         if not self.samples.are_real or plan.graph.came_quantised or "coarse_weights" in self.options.disabled:
             return plan
-        tried = compression.trials(plan.model, self.samples, self.options, self.yardstick, self.target)
-        stage.note("pricing the weights")
         plain = plan.model
-        is_finer = bool(tried) and self.yardstick.sqnr_db(tried[0].model) > self.yardstick.sqnr_db(plain)
-        fine = [tried[0].model] if is_finer else [plain]
+        if not (tried := Compressor(plain, self.samples, self.options, self.yardstick, self.target).trials()):
+            return plan
+        stage.note("pricing the weights")
+        is_finer = self.yardstick.sqnr_db(tried[0].model) > self.yardstick.sqnr_db(plain)
         models = [plain, *(each.model for each in tried)]
         costs = {id(model): self.price.of_quantised(model) for model in models}
-        allowed = [*fine, *(each.model for each in tried[1:] if each.margin >= 0)]
-        # Of those that are equally quick, the smallest.
-        best = min(
-            allowed, key=lambda model: self.objective.rank(costs[id(model)], margin=costs[id(model)].file_bytes ** 0.1)
-        )
-        if not tried:
-            return plan
+        allowed = [tried[0].model if is_finer else plain, *(each.model for each in tried[1:] if each.margin >= 0)]
+        # Of those that are about equally quick, the smallest.
+        best = min(allowed, key=lambda x: self.objective.rank(costs[id(x)], margin=costs[id(x)].file_bytes ** 0.2))
         journal = plan.journal.copy()
-        points = [self._point(model, costs[id(model)], model is best) for model in models]
-        journal.figures["trade_off"] = points
-        if best is not plain:
-            old, new = points[0], next(point for point in points if point["chosen"])
-            change = new["sqnr_db"] - old["sqnr_db"]
-            gain = f"changes the weights, which {'gains' if change >= 0 else 'costs'} {abs(change):.1f} dB"
-            saved = old["flash_bytes"] - new["flash_bytes"]
-            gain += f" and saves {saved:,} bytes of flash" * (saved > 0)
-            journal.keep("coarse_weights", list(best.filters), old["cycles"] - new["cycles"], gain)
+        journal.figures["trade_off"] = [self._point(model, costs[id(model)], model is best) for model in models]
+        # Each step is told apart: to the same channels with all their bits, and from there to the chosen weights.
+        fewer = (
+            next(each.model for each in tried if each.model.graph is best.graph)
+            if best.graph is not plain.graph
+            else plain
+        )
+        for name, what, old, new in (
+            ("prune_channels", "takes out channels and refits the weights", plain, fewer),
+            ("coarse_weights", "changes the weights", fewer, best),
+        ):
+            if new is not old:
+                before, after = costs[id(old)], costs[id(new)]
+                change, saved = (
+                    self.yardstick.sqnr_db(new) - self.yardstick.sqnr_db(old),
+                    before.file_bytes - after.file_bytes,
+                )
+                gain = f"{what}, which {'gains' if change >= 0 else 'costs'} {abs(change):.1f} dB"
+                gain += f" and saves {saved:,} bytes of flash" * (saved > 0)
+                same = {node.identity for node in old.graph.nodes} if name == "prune_channels" else ()
+                journal.keep(
+                    name, [x for x in new.filters if x.identity not in same], before.cycles - after.cycles, gain
+                )
         result = score(self.samples.search.outputs, accuracy.fake_quantised(best, self.samples.search))
         return Plan(plan.graph, best, result, costs[id(best)], journal)
 
@@ -133,12 +145,18 @@ class Refiner:
         if "even_channels" in self.options.disabled:
             return plan
         stage.note("evening out the channels")
-        graph = evened(plan.graph, accuracy.inputs_for(plan.graph, self.samples.calibration))
+        graph = evened(
+            plan.graph, accuracy.inputs_for(plan.graph, Batch(with_shifted(self.samples.calibration.inputs), []))
+        )
         if graph is plan.graph:
             return plan
         made = self._planned(graph, plan.journal)
         before, after = (min(self.yardstick.usable_db(x.model), self.yardstick.sqnr_db(x.model)) for x in (plan, made))
-        if after - before < _WORTH_EVENING_DB:
+        # A channel that fills its range has no room left for data unlike the samples.
+        is_brittle = not self.is_short(plan) and self.yardstick.over_shifted(made.model) < min(
+            self.yardstick.over_shifted(plan.model), 0
+        )
+        if after - before < _WORTH_EVENING_DB or is_brittle:
             return plan
         made.journal.keep("even_channels", [], gain=f"gains {after - before:.1f} dB before compiling")
         return made

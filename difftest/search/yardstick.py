@@ -44,6 +44,7 @@ class Yardstick:
         self._graph, self._samples, self._options, self._bounds = graph, samples, options, bounds
         self._unfitted = samples.unfitted
         self.fitted = affordable(graph, samples.calibration)
+        self.few = affordable(graph, samples.calibration, share=0.1)
         self._pooled = self._unfitted + self.fitted
         self._known: dict[int, tuple[Quantised, list[np.ndarray]]] = {}
 

@@ -31,7 +31,11 @@ _ON_CODES = ops.Gather | ops.Where | ops.ExtremeIndex
 
 def works_on_codes(node: Node) -> bool:
     """Whether a node reads quantised tensors, on the NPU or off it."""
-    return bool(node.inputs) and (isinstance(node, _ON_CODES) or is_primitive(node))
+    return bool(node.inputs) and (isinstance(node, _ON_CODES) or _picks(node) or is_primitive(node))
+
+
+def _picks(node: Node) -> bool:
+    return isinstance(node, ops.Opaque) and node.name in ("aten.topk.default", "aten.gather.default")
 
 
 def is_primitive(node: Node) -> bool:
@@ -78,7 +82,8 @@ def is_primitive(node: Node) -> bool:
 
 def selects(node: Node) -> bool:
     """A convolution that only moves values says so in its request."""
-    return isinstance(node, (ops.Selecting, ops.Gather | ops.Where)) or node.request.selects
+    is_picked = _picks(node) and node.dtype == "float32"
+    return isinstance(node, ops.Selecting | ops.Gather | ops.Where) or is_picked or node.request.selects
 
 
 def fits_padding(padding: Sequence[int]) -> bool:

@@ -94,6 +94,7 @@ class _Emitter:
             on_npu = is_primitive(node) or _is_npu_index(node)
             with self.writer.origin(node.origin, **(_FOR_NPU if on_npu else {})):
                 self.values[node] = self._on_npu(node) if on_npu else self._on_cpu(node)
+        self.writer.share_calls()
         return self.writer.finish([self.values[node] for node in graph.outputs])
 
     def _real(self, node: Node, value: Any) -> Any:

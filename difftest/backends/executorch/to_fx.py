@@ -53,6 +53,16 @@ class Writer:
             node.meta["custom"].update(custom)
             node = node.next
 
+    def share_calls(self) -> None:
+        """Each result of an operator that has several is a node of the graph, but they need only one call."""
+        first: dict[str, fx.Node] = {}
+        for node in list(self._graph.nodes):
+            if node.users and all(user.target is operator.getitem for user in node.users):
+                kept = first.setdefault(repr((node.target, node.args, node.kwargs)), node)
+                if kept is not node:
+                    node.replace_all_uses_with(kept)
+                    self._graph.erase_node(node)
+
     def finish(self, outputs: Sequence[Any]) -> fx.GraphModule:
         self._graph.output(tuple(output.node for output in outputs))
         return fx.GraphModule(self._root, self._graph)

@@ -9,11 +9,11 @@ weights decide this, since samples cannot show that a channel never fires.
 import numpy as np
 from scipy import linalg
 
-from difftest.ir import build, ops
+from difftest.ir import ops
 from difftest.ir.evaluate import evaluate
 from difftest.ir.graph import Graph
 from difftest.ir.node import Node
-from difftest.passes._parts import rows_of
+from difftest.passes._channels import chain_before, with_channels, with_rows
 from difftest.passes.base import Kind, rewrite
 
 _NEGLIGIBLE = 1e-7  # of the strongest channel: under float32's own rounding
@@ -21,46 +21,19 @@ _NEGLIGIBLE = 1e-7  # of the strongest channel: under float32's own rounding
 
 @rewrite(Kind.SPEEDS)
 def PASS(node: Node, graph: Graph) -> list[Node]:
-    if not _mixes(node) or not isinstance(node, ops.Weighted):
+    if not isinstance(node, ops.Weighted) or (chain := chain_before(node, graph)) is None:
         return []
-    chain = [node.inputs[0]]
-    while _keeps_channels_apart(chain[0], is_last=len(chain) == 1) and graph.only_user(chain[0]):
-        chain.insert(0, chain[0].inputs[0])
-    first, *steps = chain
-    if not isinstance(first, ops.Weighted) or not _mixes(first) or not graph.only_user(first):
-        return []
+    first, steps = chain
     dead = _dead(first, steps, node)
     if not dead.any() or dead.all():
         return []
     kept, weight, bias = _folded(node, _constant_maps(first, steps), dead)
     if len(kept) == len(dead):
         return []
-    x = first.resized((*first.shape[:-1], len(kept)), *first.inputs)
-    x = x.having(**rows_of(kept, weight=first.weight, bias=first.bias))
-    narrowed: Node = x
+    narrowed = with_rows(first, kept)
     for step in steps:
-        narrowed = _with_channels(step, narrowed, kept, len(dead))
+        narrowed = with_channels(step, narrowed, kept, len(dead))
     return [node.on(narrowed).having(weight=weight, bias=bias)]
-
-
-def _mixes(node: Node) -> bool:
-    return (isinstance(node, ops.Linear) or (isinstance(node, ops.Conv) and node.groups == 1)) and not node.request
-
-
-def _keeps_channels_apart(node: Node, is_last: bool) -> bool:
-    channels = node.inputs[0].shape[-1:] if node.inputs else ()
-    match node:
-        case ops.Conv():
-            return node.is_depthwise and node.shape[-1:] == channels
-        case ops.Reshape():
-            return node.shape[-1:] == channels or (is_last and node.shape[-1:] == (node.size,))
-        case ops.Summation() | ops.ExtremeValue():
-            return node.rank - 1 not in node.axes
-        case ops.Pad():
-            return not any(node.pads[-1])
-    # With a steep function between them, small weights prove nothing.
-    gentle = ops.Clamp | ops.LeakyRelu | ops.Hardswish | ops.Silu | ops.Gelu | ops.Tanh | ops.Sigmoid | ops.Elu
-    return isinstance(node, gentle | ops.Pool | ops.Resize | ops.Affine)
 
 
 def _dead(first: ops.Weighted, steps: list[Node], last: ops.Weighted) -> np.ndarray:
@@ -103,10 +76,3 @@ def _folded(node: ops.Weighted, maps: np.ndarray, dead: np.ndarray) -> tuple[np.
     kept = np.setdiff1d(np.arange(len(dead)), rest)
     bias = shift if node.bias is None else node.bias + shift
     return kept, weight[..., kept].reshape(*node.weight.shape[:-1], -1).astype(np.float32), bias.astype(np.float32)
-
-
-def _with_channels(step: Node, x: Node, kept: np.ndarray, channels: int) -> Node:
-    if isinstance(step, ops.Conv):
-        return build.reconv(step, x, groups=len(kept), **rows_of(kept, weight=step.weight, bias=step.bias))
-    made = step.resized((*step.shape[:-1], step.shape[-1] // channels * len(kept)), x)
-    return made.having(**rows_of(kept, scale=step.scale, shift=step.shift)) if isinstance(step, ops.Affine) else made

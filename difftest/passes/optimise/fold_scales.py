@@ -95,8 +95,10 @@ def _into_next(node: ops.Weighted, graph: Graph) -> list[Node]:
         return []
     if shift.any() and isinstance(node, ops.Conv) and any(node.padding):
         raise Decline("the convolution pads with zeros, which the shift would change")
-    # Each filter has one scale, so input channels of very different gains would round each other away.
-    if np.abs(scale).max() > 16 * np.abs(scale).min() and node.weight.shape[-1] > 1 and not _evens(node, scale):
+    # Each filter has one scale, so input channels of very different gains would round each other away. That
+    # is no loss under a plain product, such as with a window, whose small gains are on values that matter little.
+    is_uneven = np.abs(scale).max() > 16 * np.abs(scale).min() and node.weight.shape[-1] > 1
+    if is_uneven and not isinstance(before, ops.Mul) and not _evens(node, scale):
         raise Decline("the scales differ more than 16-fold, which int8 weights cannot hold")
     groups, weight = node.groups if isinstance(node, ops.Conv) else 1, node.weight
     grouped = weight.reshape(groups, len(weight) // groups, -1, weight.shape[-1])
