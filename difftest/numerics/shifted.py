@@ -29,16 +29,7 @@ def shifted(inputs: Sequence[np.ndarray], seed: int = 0) -> list[np.ndarray]:
         noise = (
             _NOISE * random.standard_normal(array.shape, np.float32) + _LEVEL * levels + _TILT * tilts * ramp
         ) * spread
-        return (
-            (centre + (values - centre) * (1 + _GAIN * gains) + noise)
-            .clip(array.min(), array.max())
-            .astype(array.dtype)
-        )
+        change = centre + (values - centre) * (1 + _GAIN * gains) + noise - array
+        return (array + change).clip(array.min(), array.max()).astype(array.dtype)
 
     return list(map(moved, inputs))
-
-
-def with_shifted(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """What to fit to. Anything fitted to the samples alone would fail on data unlike them."""
-    moved = shifted([array[: len(array) // 2 + 1] for array in inputs])
-    return [np.concatenate(pair) for pair in zip(inputs, moved, strict=True)]

@@ -13,8 +13,7 @@ from difftest.ir import ops
 from difftest.ir.evaluate import run
 from difftest.ir.graph import Graph
 from difftest.ir.node import Node
-from difftest.numerics.samples import Batch, Samples
-from difftest.numerics.shifted import with_shifted
+from difftest.numerics.samples import Samples
 from difftest.numerics.slices import SliceScore, score_slices
 from difftest.quantise.calibrate import Calibration, Quantised
 from difftest.quantise.sensitivity import Sensitivity
@@ -51,7 +50,7 @@ class Compressor:
             yardstick,
             target,
         )
-        self._inputs = accuracy.inputs_for(model.graph, Batch(with_shifted(samples.calibration.inputs), []))
+        self._inputs = accuracy.inputs_for(model.graph, yardstick.varied)
         self._checked: set[int] = set()
         # A reference that is of no use is no measure of what may be spent.
         least_db = min(yardstick.usable_db(model) - 1, _GOOD_DB if yardstick.has_usable_reference else math.inf)
@@ -83,8 +82,7 @@ class Compressor:
 
     def _margin(self, model: Quantised, is_spent: bool) -> float:
         yardstick = self._yardstick
-        margin = (yardstick.over_bound if self._options.bounds_accuracy else yardstick.over_reference)(model)
-        margin = min(margin, yardstick.usable_db(model) - self._least_db)
+        margin = min(yardstick.over_spendable(model), yardstick.usable_db(model) - self._least_db)
         return min(margin, yardstick.over_shifted(model)) if margin >= 0 and is_spent else margin
 
     def _rounded(self, model: Quantised, found: Sensitivity, price: float = 0.0) -> list[Trial]:

@@ -76,7 +76,7 @@ class Planner:
                 seen.add(content_key(plan.graph))
                 plan = self._refiner.sharpened(plan, self._repaired)
                 plan = self._refiner.tiled(plan, lambda: self._unbounded(plan.graph).cycles)  # noqa: B023  Called at once.
-                yield self._refiner.compressed(plan)
+                yield self._refiner.spent(plan)
 
     def _found(self) -> list[Plan]:
         quick = self._searched(Search(self.passes, self.price, self._aim))

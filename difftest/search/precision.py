@@ -26,6 +26,12 @@ def all_wide(graph: Graph, model: Quantised) -> Graph:
     return widened(graph, choices(model, {}, ports=True))
 
 
+def ranked(model: Quantised, samples: Samples, yardstick: Yardstick, ports: bool) -> list[Choice]:
+    """By what they give back for their cycles."""
+    noise = accuracy.sensitivity_on(model, yardstick.fitted.first(32), samples.slices).rounding
+    return sorted(choices(model, noise, ports), key=lambda each: -each.noise / each.work)
+
+
 def fewest_wide(
     start: Widened,
     margin: Callable[[Quantised], float],
@@ -34,29 +40,28 @@ def fewest_wide(
     ports: bool,
     trials: int,
 ) -> Widened:
-    """The tensors go in by what they give back for their cycles, and then the dearest are tried without."""
-    noise = accuracy.sensitivity_on(start.model, yardstick.fitted.first(32), samples.slices).rounding
-    ranked = sorted(choices(start.model, noise, ports), key=lambda each: -each.noise / each.work)
+    """The tensors go in by rank, and then the dearest are tried without."""
+    order = ranked(start.model, samples, yardstick, ports)
 
     @cache
     def tried(chosen: tuple[Choice, ...]) -> Widened:
         if not chosen:
             return start
-        stage.note(f"trying {len(chosen)} of {len(ranked)} tensors in 16 bits")
+        stage.note(f"trying {len(chosen)} of {len(order)} tensors in 16 bits")
         graph = widened(start.graph, chosen, ports)
         model = Calibration(graph, accuracy.inputs_for(graph, samples.calibration)).quantise(start.model.policy)
         return Widened(graph, model, margin(model), chosen)
 
-    best = tried(tuple(ranked))
+    best = tried(tuple(order))
     needed = 0.0 if best.margin >= 0 else best.margin - _NEAR_BEST_DB
     if start.margin >= needed:
         return start
-    low, high = 0, len(ranked)
-    while high - low > max(1, len(ranked) // 24):
+    low, high = 0, len(order)
+    while high - low > max(1, len(order) // 24):
         middle = (low + high) // 2
-        low, high = (low, middle) if tried(tuple(ranked[:middle])).margin >= needed else (middle, high)
-    best = tried(tuple(ranked[:high]))
-    for spare in sorted(ranked[: high - 1], key=lambda each: each.noise / each.work**2)[:trials]:
+        low, high = (low, middle) if tried(tuple(order[:middle])).margin >= needed else (middle, high)
+    best = tried(tuple(order[:high]))
+    for spare in sorted(order[: high - 1], key=lambda each: each.noise / each.work**2)[:trials]:
         if (without := tried(tuple(each for each in best.chosen if each is not spare))).margin >= needed:
             best = without
     return best

@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from difftest.adapt.even_channels import evened
+from difftest.adapt.widen import widened
 from difftest.ir.graph import Graph
 from difftest.ir.node import Node
-from difftest.numerics.samples import Batch, Samples
+from difftest.numerics.samples import Samples
 from difftest.numerics.score import Score, score
-from difftest.numerics.shifted import with_shifted
 from difftest.numerics.slices import LEAST_USABLE_DB
 from difftest.passes.base import Pass
 from difftest.quantise.calibrate import Quantised
@@ -27,6 +27,7 @@ from difftest.targets.target import Target
 # more, since its errors add up over longer sequences than the samples.
 _POOR_DB, _AIM_DB = 15.0, 22.0
 _POOR_STATE_DB, _AIM_STATE_DB = 26.0, 28.0
+_CHEAP, _WORTH_CHEAP_DB = 1.01, 0.5
 _WORTH_WIDENING_DB, _WORTH_EVENING_DB = 3.0, 0.2
 
 
@@ -94,9 +95,37 @@ class Refiner:
         made.journal.keep("tiles", nodes, gain=f"saves {saved:,} bytes of RAM, for {max(spent, 0):,} more cycles")
         return made
 
-    def compressed(self, plan: Plan) -> Plan:
-        if not self.samples.are_real or plan.graph.came_quantised or "coarse_weights" in self.options.disabled:
+    def spent(self, plan: Plan) -> Plan:
+        """Only real samples show how much accuracy is spare."""
+        if not self.samples.are_real or plan.graph.came_quantised:
             return plan
+        if "widen" not in self.options.disabled:
+            plan = self._cheaply_widened(plan)
+        return plan if "coarse_weights" in self.options.disabled else self._compressed(plan)
+
+    def _cheaply_widened(self, plan: Plan) -> Plan:
+        """Where a tensor is tiny, or its reader waits for flash anyway, 16 bits win accuracy for next to nothing."""
+        ranked, excess = (
+            precision.ranked(plan.model, self.samples, self.yardstick, ports=False),
+            self.objective.excess(plan.cost),
+        )
+        while ranked:
+            cost = self.price(graph := widened(plan.graph, ranked, ports=False))
+            is_small = cost.ram_bytes <= plan.cost.ram_bytes * _CHEAP or self.options.goal != "ram"
+            if is_small and cost.time <= plan.cost.time * _CHEAP and self.objective.excess(cost) <= excess:
+                made = self._planned(graph, plan.journal)
+                if (
+                    gained := self.yardstick.sqnr_db(made.model) - self.yardstick.sqnr_db(plan.model)
+                ) < _WORTH_CHEAP_DB:
+                    break
+                made.journal.keep(
+                    "widen", [x for each in ranked for x in each.nodes], gain=_widening(len(ranked), gained)
+                )
+                return made
+            ranked = ranked[: len(ranked) // 2]
+        return plan
+
+    def _compressed(self, plan: Plan) -> Plan:
         plain = plan.model
         if not (tried := Compressor(plain, self.samples, self.options, self.yardstick, self.target).trials()):
             return plan
@@ -145,9 +174,7 @@ class Refiner:
         if "even_channels" in self.options.disabled:
             return plan
         stage.note("evening out the channels")
-        graph = evened(
-            plan.graph, accuracy.inputs_for(plan.graph, Batch(with_shifted(self.samples.calibration.inputs), []))
-        )
+        graph = evened(plan.graph, accuracy.inputs_for(plan.graph, self.yardstick.varied))
         if graph is plan.graph:
             return plan
         made = self._planned(graph, plan.journal)
@@ -172,10 +199,7 @@ class Refiner:
         journal = plan.journal.copy()
         nodes: list[Node] = [node for each in found.chosen for node in each.nodes]
         gained = self.yardstick.usable_db(found.model) - self.yardstick.usable_db(plan.model)
-        count = len(found.chosen)
-        journal.keep(
-            "widen", nodes, gain=f"gives {count} tensor{'s' * (count > 1)} 16 bits, which gains {gained:.1f} dB"
-        )
+        journal.keep("widen", nodes, gain=_widening(len(found.chosen), gained))
         result = score(self.samples.search.outputs, accuracy.fake_quantised(found.model, self.samples.search))
         return Plan(found.graph, found.model, result, self.price(found.graph), journal)
 
@@ -191,3 +215,7 @@ class Refiner:
         old, new = (self.objective.excess(each.cost) for each in (plan, wider))
         is_dearer = new.budget > old.budget or (new > old and self.objective.bounds.has_usable_reference)
         return after - before >= min(_WORTH_WIDENING_DB, -self.margin(plan.model)) and not is_dearer
+
+
+def _widening(count: int, gained: float) -> str:
+    return f"gives {count} tensor{'s' * (count > 1)} 16 bits, which gains {gained:.1f} dB"

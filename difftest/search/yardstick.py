@@ -1,7 +1,8 @@
 """How far a quantised graph is from each bound on accuracy, in dB, on samples that the report does not use."""
 
 import math
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from difftest.search.goals import Bounds, Options
 
 _WORK = 1e11  # MACs, for the calibration samples in one simulation
 _MACS_A_VALUE = 300  # what rounding a value costs the simulation
+_MOST_COPIES = 4  # of each sample, shifted
 _SURE = 2.0  # standard errors
 _COMPILED_DB = 0.2  # what the compilers' own rounding may cost
 _SHIFTED_SLACK_DB = 1.0
@@ -32,6 +34,10 @@ def affordable(graph: Graph, batch: Batch, least: int = 8, share: float = 1.0) -
     )
     steps = batch.loop.steps if batch.loop else 1
     return batch.first(max(int(share * _WORK / work), least, steps) // steps * steps)
+
+
+def _copies(batch: Batch) -> Batch:
+    return replace(sum([batch] * (_MOST_COPIES - 1), batch), loop=None)
 
 
 class Yardstick:
@@ -64,6 +70,16 @@ class Yardstick:
         parts = score_slices(self._samples.slices, self._pooled.outputs, self._ideal_outputs)
         return all(part.usable_db >= LEAST_USABLE_DB for part in parts)
 
+    @cached_property
+    def varied(self) -> Batch:
+        """What to fit to. Anything fitted to the samples alone would fail on data unlike them."""
+        given = self._samples.calibration
+        moved = affordable(self._graph, _copies(given), least=len(given) // 2 + 1)
+        return Batch(joined(given.inputs, shifted(moved.inputs)), [])
+
+    def over_spendable(self, model: Quantised) -> float:
+        return (self.over_bound if self._options.bounds_accuracy else self.over_reference)(model)
+
     def over_bound(self, model: Quantised) -> float:
         """By the user's own bounds."""
         floor, most, margins = self._options.min_sqnr, self._options.max_loss, []
@@ -88,12 +104,15 @@ class Yardstick:
         return min(margins) - _COMPILED_DB
 
     def over_shifted(self, model: Quantised) -> float:
-        """On shifted samples a graph may fall behind the stand-in by little more than on the given ones."""
+        """On shifted samples a graph may fall behind the stand-in by little more than it, or TFLite, does on the
+        given ones."""
         batch, ideal = self._shifted
         there = score(batch.outputs, accuracy.fake_quantised(model, batch)).outputs
         margins = []
-        for here, given, moved, theirs in zip(self._noise(model), self._stand_in, there, ideal, strict=True):
-            margins.append(sum(lead(moved.noise, theirs)) - min(lead(here, given)[0], 0) + _SHIFTED_SLACK_DB)
+        rows = zip(self._noise(model), self._reference, self._stand_in, there, ideal, strict=True)
+        for here, reference, given, moved, theirs in rows:
+            behind = min(lead(here, given)[0], lead(reference[: len(given)], given)[0] * self.has_usable_reference, 0)
+            margins.append(sum(lead(moved.noise, theirs)) - behind + _SHIFTED_SLACK_DB)
         return min(margins)
 
     def _outputs(self, model: Quantised) -> list[np.ndarray]:
@@ -122,8 +141,7 @@ class Yardstick:
 
     @cached_property
     def _shifted(self) -> tuple[Batch, list[np.ndarray]]:
-        moved = Batch(joined(shifted(self._unfitted.inputs, 1), shifted(self._unfitted.inputs, 2)), [])
-        step = len(self._unfitted)
-        parts = [run(self._graph, accuracy.inputs_for(self._graph, moved[at : at + step])) for at in (0, step)]
-        batch = affordable(self._graph, Batch(moved.inputs, accuracy.as_model_gives(self._graph, joined(*parts))))
+        moved = affordable(self._graph, _copies(self._unfitted), share=0.5)
+        inputs = Batch(shifted(moved.inputs, seed=1), [])
+        batch = Batch(inputs.inputs, accuracy.outputs_of(self._graph, inputs, partial(run, self._graph)))
         return batch, [each.noise for each in self._ideal.score(batch).outputs]

@@ -119,8 +119,8 @@ def _candidates(node: ops.Reduction, rows: Node) -> Iterator[Node]:
     yield from direct
     for shape, (height, width) in kernels.items():
         if direct and min(height, width) > 2:
-            columns = build.reduce(type(node), build.reshape(x, shape), [1])
-            yield _then(node, columns, [2])
+            for one, other in ((1, 2), (2, 1))[: 1 + (height != width)]:
+                yield _then(node, build.reduce(type(node), build.reshape(x, shape), [one]), [other])
 
     if not isinstance(node, ops.Amax) and depth <= _DEEPEST_DENSE:
         # A large window is read several times over, and a row of a linear layer only once.

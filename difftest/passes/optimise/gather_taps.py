@@ -46,7 +46,13 @@ def _gathered(node: ops.Conv, block: tuple[int, int]) -> Node:
 
     x, corner, stride = node.inputs[0], corner_of(node), node.stride
     size = by_axis(x.shape[1:3], np.add(node.shape[1:3], taps) - 1)
+    # Blocks that lie wholly in the padding are left to the second convolution, whose own padding is free.
+    first, start = by_axis(0, corner), by_axis(corner, 0)
+    for axis in (axis for axis in range(2) if taps[axis] > 1 and not kept[axis]):
+        start[axis] = -(max(-corner[axis], 0) // block[axis])
+        first[axis] -= start[axis] * block[axis]
+        size[axis] = min(size[axis] + start[axis], -(-(x.shape[1 + axis] - first[axis]) // block[axis]))
     picks = np.eye(depth).reshape(depth, *block, -1)
-    gathered = moving(conv_at(x, picks, None, by_axis(0, corner), size, by_axis(1, stride)))
+    gathered = moving(conv_at(x, picks, None, first, size, by_axis(1, stride)))
     filters = filters.reshape(len(weight), *taps, depth)
-    return like(node, conv_at(gathered, filters, node.bias, by_axis(corner, 0), node.shape[1:3], by_axis(stride, 1)))
+    return like(node, conv_at(gathered, filters, node.bias, start, node.shape[1:3], by_axis(stride, 1)))
