@@ -1,12 +1,15 @@
 """The `difftest` fixture, for asserting parity or a budget in a team's own tests. It loads nothing until used."""
 
 from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 if TYPE_CHECKING:
     from difftest.harness.runner import Runner
+    from difftest.harness.suite import Member
     from difftest.records.schema import Record
 
 
@@ -57,6 +60,14 @@ class Checks:
         _fail(record, problems)
         return record
 
+    def _assert_well(self, member: "Member") -> None:
+        from difftest.records.status import is_well, missed_bounds
+
+        record = member.record(self._runner.submit(member.source, member.settings))
+        if not is_well(record):
+            why = "; ".join(missed_bounds(record)) or f"{record['verdict']}: {record['reason']}"
+            pytest.fail(f"{member.name}: {why}\nReproduce with: {record['command']}", pytrace=False)
+
     def _run(self, model: Any, example_inputs: Any, **options: Any) -> "Record":
         from difftest.api import run_on
 
@@ -83,3 +94,38 @@ def _difftest(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Checks]:
 
     with Runner.local(tmp_path_factory.mktemp("difftest") / "difftest.log") as runner:
         yield Checks(runner)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "parity: compares one model with its TFLite twin")
+
+
+def pytest_collect_file(parent: pytest.Collector, file_path: Path) -> pytest.Collector | None:
+    """A suite is collected where it is named on the command line, or called NAME.suite.toml."""
+    is_named = file_path.suffix == ".toml" and parent.session.isinitpath(file_path)
+    return _Suite.from_parent(parent, path=file_path) if is_named or file_path.name.endswith(".suite.toml") else None
+
+
+class _Suite(pytest.Module):
+    """As a module of one test, so that its cases get fixtures."""
+
+    def _getobj(self) -> ModuleType:
+        from difftest.errors import InputError
+        from difftest.harness.suite import read_suites
+
+        notes: list[str] = []
+        try:
+            members = read_suites([self.path], notes)
+        except InputError as error:
+            raise self.CollectError(str(error)) from None
+        if notes:
+            pytest.skip(notes[0], allow_module_level=True)
+
+        @pytest.mark.parity
+        @pytest.mark.parametrize("member", members, ids=lambda member: member.name.partition("/")[2])
+        def test_parity(difftest: Checks, member: "Member") -> None:
+            difftest._assert_well(member)
+
+        module = ModuleType(self.path.stem)
+        vars(module).update(test_parity=test_parity, __file__=str(self.path))
+        return module

@@ -8,8 +8,9 @@ import io
 import re
 import sys
 import tempfile
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -17,7 +18,10 @@ import numpy as np
 from ethosu.vela import vela
 from tosa.TosaGraph import TosaGraph
 
+from difftest.execute.u55.timing import time_stream
+from difftest.formats.errors import Unsupported
 from difftest.formats.tflite import TfliteFile
+from difftest.records.schema import Limit
 from difftest.support.quiet import output_to
 from difftest.targets.target import Target
 
@@ -26,6 +30,7 @@ Kind = Literal["tosa", "tflite"]
 _STEM = "out"  # As ExecuTorch names it.
 _OUTPUT_FORMAT = {"tosa": "raw", "tflite": "tflite"}
 _OUTPUT_FILE = {"tosa": f"{_STEM}_vela.npz", "tflite": f"{_STEM}_vela.tflite"}
+_PARTS: dict[str, Limit] = {"npu_cycles": "macs", "Sram_ac": "sram", "shram_ac": "sram"}
 _IDENTIFIER = {"tosa": b"TOSA", "tflite": b"TFL3"}
 
 
@@ -46,6 +51,7 @@ class VelaLayer:
     cycles: int
     macs: int
     sram_bytes: int = 0  # in use while it runs
+    bound_by: Limit = "overhead"
 
 
 @dataclass(frozen=True)
@@ -94,10 +100,10 @@ def compile_model(
             ],
             folder / "vela.log",
         )
-        return summarise(folder, model, kind, log)
+        return summarise(folder, model, kind, log, target)
 
 
-def summarise(folder: Path, model: bytes, kind: Kind, log: str = "") -> VelaResult:
+def summarise(folder: Path, model: bytes, kind: Kind, log: str = "", target: Target | None = None) -> VelaResult:
     """Read what Vela wrote into `folder` for `out.tosa` or `out.tflite`. Layers need `--enable-debug-db`."""
     [summary_file] = folder.glob(f"{_STEM}_summary_*.csv")
     [summary] = csv.DictReader(summary_file.read_text(encoding="utf-8").splitlines())
@@ -111,16 +117,21 @@ def summarise(folder: Path, model: bytes, kind: Kind, log: str = "") -> VelaResu
     # Where the scratch shares a memory with the weights, Vela gives only their sum.
     shared = int(float(summary["total_npu_encoded_weights"])) if area("feature_map") == area("weights") else 0
     database = folder / f"{_STEM}_debug.xml"
-    return VelaResult(
+    result = VelaResult(
         output=(folder / _OUTPUT_FILE[kind]).read_bytes(),
         cycles=int(float(summary["cycles_total"])),
         sram_bytes=used("sram"),
         flash_bytes=used(area("weights")),
         scratch_bytes=max(used(area("feature_map")) - shared, 0),
         macs=int(float(summary["nn_macs"])),
-        layers=_layers(database.read_text(encoding="utf-8"), _output_names(model, kind)) if database.exists() else [],
+        layers=[],
         log=log,
     )
+    if not database.exists():
+        return result
+    text = database.read_text(encoding="utf-8")
+    limits = _limits(text, result.payloads(), target) if target and target.is_simulated else {}
+    return replace(result, layers=_layers(text, _output_names(model, kind), limits))
 
 
 def _run(arguments: list[str], log_file: Path) -> str:
@@ -141,7 +152,7 @@ def _run(arguments: list[str], log_file: Path) -> str:
     return log
 
 
-def _layers(database: str, output_names: list[str]) -> list[VelaLayer]:
+def _layers(database: str, output_names: list[str], limits: dict[str, Limit]) -> list[VelaLayer]:
     # A row's own name is the last tensor of a fused group, or one that Vela made up. Its source row has `ext_key`,
     # the position of the operator in the input model.
     position = {row["id"]: int(row["ext_key"]) for row in _table(database, "source")}
@@ -150,8 +161,29 @@ def _layers(database: str, output_names: list[str]) -> list[VelaLayer]:
         if cycles := int(row["op_cycles"]):
             index = position.get(row["source_id"], -1)
             name = output_names[index] if 0 <= index < len(output_names) else row["name"]
-            layers.append(VelaLayer(name, row["operator"], cycles, int(row["mac_count"]), int(row["staging_usage"])))
+            # With no timing model for the NPU, it is the largest part of Vela's own estimate.
+            part = max(
+                (key for key in row if key == "npu_cycles" or key.endswith("_ac")), key=lambda key: int(row[key])
+            )
+            limit = limits.get(row["id"]) or _PARTS.get(part, "flash")
+            layers.append(
+                VelaLayer(name, row["operator"], cycles, int(row["mac_count"]), int(row["staging_usage"]), limit)
+            )
     return layers
+
+
+def _limits(database: str, payloads: list[bytes], target: Target) -> dict[str, Limit]:
+    """What each scheduled operation mostly waits for, by the timing model."""
+    try:
+        steps = [{step.word: step for step in time_stream(payload, target).steps} for payload in payloads]
+    except Unsupported:
+        return {}
+    streams = dict(zip((row["id"] for row in _table(database, "cmdstream")), steps, strict=False))
+    cycles: dict[str, Counter[Limit]] = defaultdict(Counter)
+    for row in _table(database, "queue"):
+        if step := streams.get(row["cmdstream_id"], {}).get(int(row["offset"]) // 4):
+            cycles[row["scheduled_id"]][step.bound_by] += step.cycles
+    return {name: each.most_common(1)[0][0] for name, each in cycles.items()}
 
 
 def _table(database: str, name: str) -> list[dict[str, str]]:

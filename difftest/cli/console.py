@@ -1,6 +1,7 @@
 """Progress and errors, on standard error."""
 
 import sys
+import time
 from collections.abc import Iterable
 
 from rich.console import Console
@@ -8,6 +9,9 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn
 
 from difftest.records.schema import Record
 from difftest.report.terminal import printable
+from difftest.support.progress import listening
+
+_QUIET_SECONDS = 30
 
 
 def complain(message: str) -> None:
@@ -19,11 +23,20 @@ def collect(records: Iterable[Record], names: list[str]) -> list[Record]:
     console, done = Console(stderr=True), {}
     columns = (SpinnerColumn(), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
     last = TextColumn("{task.description}", markup=False)
+    progress = Progress(*columns, last, console=console, transient=True, disable=not console.is_terminal)
+    task, said = progress.add_task("compiling", total=len(names)), time.monotonic()
+
+    def tell(news: str) -> None:
+        nonlocal said
+        progress.update(task, description=printable(news))
+        if not console.is_terminal and time.monotonic() - said > _QUIET_SECONDS:
+            said = time.monotonic()
+            print(printable(news), file=sys.stderr, flush=True)
+
     try:
-        with Progress(*columns, last, console=console, transient=True, disable=not console.is_terminal) as progress:
-            task = progress.add_task("compiling", total=len(names))
+        with progress, listening(tell):
             for record in records:
-                done[record["case"]] = record
+                done[record["case"]], said = record, time.monotonic()
                 news = printable(f"{record['case']}: {record['verdict']}")
                 progress.update(task, advance=1, description=news)
                 if not console.is_terminal and len(names) > 1:

@@ -1,8 +1,9 @@
 """`difftest nightly`, `difftest merge` and `difftest accept`."""
 
+import glob
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
@@ -22,6 +23,7 @@ def nightly(
     out: options.Out = Path("out"),
     fuzz_minutes: Annotated[float, Option(metavar="N", help="How long to fuzz; 0 for not at all.")] = 10,
     seed: Annotated[int | None, Option(metavar="N", help="The fuzzer's seed. By default, the date: YYYYMMDD.")] = None,
+    suite: Annotated[list[Path] | None, Option(metavar="FILE.toml", help="Your own models, too. Repeatable.")] = None,
     shard: options.Shard = None,
     baseline: Baseline = None,
     history: History = None,
@@ -38,11 +40,22 @@ def nightly(
     from difftest.harness.output import start_log
     from difftest.harness.runner import Runner
     from difftest.harness.settings import Settings
+    from difftest.harness.suite import read_suites
     from difftest.nightly import night
     from difftest.nightly.baseline import read
 
-    settings = Settings.of(target=target, disable_pass=disable_pass or (), timeout=timeout, toolchain=toolchain)
-    planned, expected = night.plan(patterns or (), shard, settings, fuzz_minutes, seed), read(baseline)
+    shared: dict[str, Any] = {
+        "target": target,
+        "disable_pass": disable_pass or (),
+        "timeout": timeout,
+        "toolchain": toolchain,
+    }
+    settings, notes = Settings.of(**shared), list[str]()
+    members = read_suites(suite or (), notes, **shared)
+    # Patterns choose among a suite's models only if one has the form SUITE/NAME.
+    own = [glob.escape(each.name) for each in members] if patterns and not any("/" in each for each in patterns) else []
+    planned = night.plan([*(patterns or ()), *own], shard, settings, fuzz_minutes, seed, members)
+    expected = read(baseline)
     if history and history.is_file():
         raise InputError(f"--history takes a folder, and {history} is a file")
     log = start_log(out)
@@ -54,12 +67,12 @@ def nightly(
             have = {record["case"] for record in done}
             left = [name for name in manifest.cases if name not in have]
             try:
-                collect(night.run_cases(runner, left, settings, out), left)
+                collect(night.run_cases(runner, left, settings, out, members), left)
                 night.fuzz(runner, settings, manifest, out, lambda news, _: print(news, file=sys.stderr, flush=True))
             except KeyboardInterrupt:
                 complain("the same command resumes this run")
                 raise
-        _publish(out, expected, history)
+        _publish(out, expected, history, notes)
 
 
 def merge(
@@ -80,7 +93,7 @@ def merge(
     start_log(out)
     with only_writer(out):
         merging.write(parts, out)
-        _publish(out, expected, history)
+        _publish(out, expected, history, [])
 
 
 def accept(
@@ -100,7 +113,7 @@ def accept(
         print(printable(f"These still fail a run until known-gaps.toml lists them: {some(gaps, 8)}"))
 
 
-def _publish(out: Path, expected: "list[Record]", folder: Path | None) -> None:
+def _publish(out: Path, expected: "list[Record]", folder: Path | None, notes: list[str]) -> None:
     """The run is marked as finished last, and each step before that may be repeated."""
     from difftest.dashboard import page, summary
     from difftest.nightly import files, history, runs
@@ -108,7 +121,6 @@ def _publish(out: Path, expected: "list[Record]", folder: Path | None) -> None:
     from difftest.report.words import printable
 
     run, folder = runs.load(out), folder or out / history.HISTORY
-    notes: list[str] = []
     reviewed = review(run, expected, history.before(run, folder, notes), notes)
     if not run.manifest.shard:
         history.Entry.of(run).save(folder)

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from difftest.nightly.review import Review, when
+from difftest.records.status import missed_bounds
 
 MARKS = {"regression": "▼", "fix": "▲", "upstream": "◆", "added": "+", "removed": "-", "new gap": "✕", "finding": "!"}
 
@@ -58,19 +59,27 @@ def sections(review: Review) -> list[Section]:
         )
         for each in found
     ]
-    gaps = [Item("new gap", r["case"], r["reason"] or r["verdict"], "", commands[r["case"]]) for r in review.new_gaps]
+    gaps = [
+        Item("new gap", r["case"], "; ".join(missed_bounds(r)) or r["reason"] or r["verdict"], "", commands[r["case"]])
+        for r in review.new_gaps
+    ]
     fresh = review.faults + [each for each in review.new_findings if each not in review.faults]
     findings = [Item("finding", each["bucket"], each["message"], "", each["command"]) for each in fresh]
-    more = [Section("Short of parity, and not a known gap", gaps, None), Section("New findings", findings, None)]
+    more = [
+        Section("Short of parity or of a bound, and not a known gap", gaps, None),
+        Section("New findings", findings, None),
+    ]
     return made + [section for section in more if section.items]
 
 
 def standing(review: Review) -> str:
-    totals = review.trend[-1].totals
+    if not (totals := review.trend[-1].totals).cases:
+        return ""
     ratios = {"tuned": totals.tuned_ratio, "stock": totals.stock_ratio}
     cycles = ", ".join(f"{leg} {ratio:.2f}x" for leg, ratio in ratios.items() if ratio)
-    return f"{totals.at_parity:,} of {totals.referenced:,} at parity." + f" Cycles over TFLite's: {cycles}." * bool(
-        cycles
+    return (
+        f"{totals.at_parity:,} of {totals.referenced:,} with random weights at parity."
+        + f" Cycles over TFLite's: {cycles}." * bool(cycles)
     )
 
 

@@ -6,24 +6,41 @@ from typing import Any
 
 from jinja2 import ChoiceLoader, PackageLoader
 
-from difftest.dashboard import news
+from difftest.dashboard import news, trained
 from difftest.nightly import changes
 from difftest.nightly.figures import Figures
 from difftest.nightly.review import OPEN_FOR_RUNS, Review
 from difftest.records.schema import Leg, Record
+from difftest.records.status import how_wrong, why_unusable
 from difftest.report import explain, words
 from difftest.report.templating import environment
 
-_LEG_KEYS = ("error", "stage", "wrong", "partitions", "cycles", "stream_cycles", "sram_bytes", "flash_bytes", "sqnr_db")
+_LEG_KEYS = (
+    "error",
+    "stage",
+    "wrong",
+    "partitions",
+    "cycles",
+    "stream_cycles",
+    "sram_bytes",
+    "flash_bytes",
+    "sqnr_db",
+    "top1",
+)
 
 
 def render(review: Review) -> str:
     moved = {each.case: each for found in (review.last, review.baseline) if found for each in found.changes}
-    data = {
+    data: dict[str, Any] = {
         "cases": [_case(record, review, moved.get(record["case"])) for record in review.run.records],
         "dates": review.dates,
         "trend": [
-            {"started": each.started, "versions": each.versions, **each.totals._asdict()} for each in review.trend
+            {
+                "started": each.started,
+                "versions": [[row[0], changes.in_words(*row)] for row in each.versions],
+                **each.totals._asdict(),
+            }
+            for each in review.trend
         ],
         "marks": news.MARKS,
     }
@@ -32,6 +49,9 @@ def render(review: Review) -> str:
     return template.render(
         review=review,
         news=news,
+        in_words=changes.in_words,
+        trained=trained,
+        troubles=Counter(trouble for case in data["cases"] for trouble in case["troubles"]),
         totals=review.trend[-1].totals,
         operators=_operators(review.run.records),
         open_for=OPEN_FOR_RUNS,
@@ -43,11 +63,17 @@ def _case(record: Record, review: Review, change: changes.Change | None) -> dict
     figures, tuned = Figures.of(record), record["legs"].get("tuned", {})
     kept = [[each["name"], ", ".join(each["modules"]), each["gain"]] for each in tuned.get("kept", [])]
     remarks = [record["reason"], "known_gap" in record and f"Known gap: {record['known_gap']}", *record["notes"]]
+    legs = words.legs_of(record)
+    remarks += [f"{name} is wrong: {how_wrong(leg)}" for name, leg in legs.items() if leg["wrong"] and name != "tuned"]
+    remarks += [f"Not usable: {reason}" for reason in why_unusable(record) if words.standing(record)]
     return {
         "name": record["case"],
         "family": record["family"] or "",
         "verdict": words.verdict(record),
         "remarks": [each for each in remarks if each],
+        "troubles": _troubles(record),
+        "weights": "trained" if "suite" in record else "random",
+        "numerics": words.numerics(record),
         "change": change and {"kind": change.kind, "words": "; ".join((*change.moves, *change.causes))},
         "axes": {name: axis["status"] for name, axis in record["axes"].items()},
         "ratios": {leg: figures.ratio(leg) for leg in ("stock", "tuned")},
@@ -62,6 +88,14 @@ def _case(record: Record, review: Review, change: changes.Change | None) -> dict
         "command": record["command"],
         "steps": [[position, *step] for position, step in review.steps.get(record["case"], [])],
     }
+
+
+def _troubles(record: Record) -> list[str]:
+    found = ["tuned is not usable"] * bool(words.standing(record))
+    for name, leg in words.legs_of(record).items():
+        signs = {"is wrong": leg["wrong"], "fails": leg["error"], "uses the CPU": leg["cpu_ops"]}
+        found += [f"{name} {what}" for what, sign in signs.items() if sign]
+    return found
 
 
 def _leg(leg: Leg) -> dict[str, Any]:

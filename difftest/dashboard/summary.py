@@ -2,7 +2,8 @@
 
 import re
 
-from difftest.dashboard import news
+from difftest.dashboard import news, trained
+from difftest.nightly.changes import in_words
 from difftest.nightly.review import Review
 from difftest.report.words import printable
 
@@ -17,7 +18,7 @@ def markdown(review: Review) -> str:
     for title, items, versions in news.sections(review):
         lines += [f"## {title}", ""]
         if versions:
-            lines += [*(f"- {code(name)}: {code(old)} → {code(new)}" for name, old, new in versions), ""]
+            lines += [*(f"- {code(in_words(*each))}" for each in versions), ""]
         if not items:
             lines += ["No case changed.", ""]
             continue
@@ -26,6 +27,13 @@ def markdown(review: Review) -> str:
             cells = (code(cell).replace("|", "\\|") for cell in item[1:])
             lines.append(f"| {news.MARKS[item.kind]} {item.kind} | {' | '.join(cells)} |")
         lines += ["", *[f"And {len(items) - _MOST_ITEMS:,} more, in index.html.", ""] * (len(items) > _MOST_ITEMS)]
+    if rows := trained.rows(review.run.records):
+        table = [
+            trained.TITLES,
+            ["---"] * 2 + ["---:"] * 7,
+            *([code(name).replace("|", "\\|"), *rest] for name, *rest in rows),
+        ]
+        lines += ["## Trained models", "", *(f"| {' | '.join(row)} |" for row in table), ""]
     return "\n".join(lines)
 
 
@@ -33,11 +41,17 @@ def plain(review: Review) -> list[str]:
     lines = list(review.notes)
     for title, items, versions in news.sections(review):
         lines.append(f"{title}:" + " no case changed" * (not items))
-        lines += [f"  {'version':10}  {name}: {old} → {new}" for name, old, new in versions or []]
+        lines += [f"  {'version':10}  {in_words(*each)}" for each in versions or []]
         for item in items[:_MOST_ITEMS]:
             lines.append(f"  {item.kind:10}  {item.name}: {item.moves}" + f" ({item.causes})" * bool(item.causes))
         lines += [f"  and {len(items) - _MOST_ITEMS:,} more"] * (len(items) > _MOST_ITEMS)
-    return [printable(line)[:_LONGEST] for line in (*lines, news.standing(review), f"{news.headline(review)}.")]
+    if rows := trained.rows(review.run.records):
+        widths = [max(map(len, column)) for column in zip(trained.TITLES, *rows, strict=True)]
+        lines += [
+            "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])
+            for row in (trained.TITLES, *rows)
+        ]
+    return [printable(line)[:_LONGEST] for line in (*lines, news.standing(review), f"{news.headline(review)}.") if line]
 
 
 def code(text: str) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch.export import ExportedProgram
+from torch.utils import _pytree as pytree
 
 from difftest.errors import InputError
 from difftest.frontends import factories, limits, program
@@ -15,12 +16,14 @@ from difftest.frontends.program import Model
 from difftest.frontends.sampling import sample
 from difftest.frontends.sources import Data, Factory, FactoryText, Facts, Handle, Loaded, Saved, Source
 from difftest.frontends.state import with_explicit_state
-from difftest.ir.origins import operator_name, origin_of
+from difftest.ir.node import Origin
+from difftest.ir.origins import mark_origins, operator_name, origin_of
 from difftest.models import Pair
 from difftest.numerics.score import top1
+from difftest.records.schema import Shapes
 from difftest.support import stage
 
-_MOST_HELD = 4
+_MOST_HELD = _MOST_SHAPES = 4
 _held: dict[str, ExportedProgram] = {}
 
 
@@ -53,6 +56,7 @@ def load(source: Source, data: Data) -> Loaded:
         None if held_out.labels is None or samples.metric else top1(held_out.outputs[0], held_out.labels),
         list(dict.fromkeys([*getattr(source, "warnings", ()), *model.warnings, *sampled.warnings])),
         [i for i in range(len(held_out.outputs)) if not all(np.isfinite(each.outputs[i]).all() for each in batches)],
+        _shapes(model.program),
     )
     # A user's factory may give other weights when it is called again, so its program is what travels.
     again = Saved(source.name, program.saved(model.program)) if isinstance(source, Factory) else source
@@ -73,12 +77,36 @@ def program_of(source: Source) -> ExportedProgram:
 
 def _model(source: Source) -> Model:
     stage.enter("export")
+    model = _exported(source)
+    mark_origins(model.program.graph)
+    return model
+
+
+def _exported(source: Source) -> Model:
     if isinstance(source, Pair):
         return program.from_factory(source.torch_model())
     if isinstance(source, Factory | FactoryText):
         with factories.called(source) as made:
             return program.from_factory(made)
     return program.normalised(program.read(source.content))
+
+
+def _shapes(exported: ExportedProgram) -> dict[Origin, Shapes]:
+    """What each operator reads that depends on the inputs, and what it gives."""
+
+    def of(nodes: list[torch.fx.Node]) -> list[list[int]]:
+        values = pytree.tree_leaves([node.meta.get("val") for node in nodes])
+        return [list(value.shape) for value in values if isinstance(value, torch.Tensor)]
+
+    varying = {node for node in exported.graph.nodes if node.name in exported.graph_signature.user_inputs}
+    found: dict[Origin, Shapes] = {}
+    for node in exported.graph.nodes:
+        if node.op == "call_function" and (read := [x for x in node.all_input_nodes if x in varying]):
+            varying.add(node)
+            found.setdefault(
+                origin_of(node), {"input_shapes": of(read)[:_MOST_SHAPES], "output_shapes": of([node])[:_MOST_SHAPES]}
+            )
+    return found
 
 
 def _hold(digest: str, exported: ExportedProgram) -> None:

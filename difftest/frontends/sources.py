@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
 from difftest.errors import InputError, reraise
+from difftest.ir.node import Origin
 from difftest.numerics.metric import Metric
 from difftest.numerics.samples import Samples
-from difftest.records.schema import SampleCounts
+from difftest.records.schema import SampleCounts, Shapes
 
 if TYPE_CHECKING:
     from difftest.models import Pair
@@ -103,6 +104,7 @@ class Facts:
     top1: float | None
     warnings: list[str]
     not_finite: list[int] = field(default_factory=list)  # the outputs in which the float model has NaN or infinities
+    shapes: dict[Origin, Shapes] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

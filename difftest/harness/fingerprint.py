@@ -24,7 +24,7 @@ _STAGES = {
     ),
     "stock": (("harness.legs.stock",), _EXECUTORCH),
     "stock elsewhere": (("harness.legs.stock_elsewhere",), _EXECUTORCH),
-    "tuned": (("harness.legs.tuned", "passes", "adapt", "search", "quantise"), _EXECUTORCH),
+    "tuned": (("harness.legs.tuned", "harness.legs.advice", "passes", "adapt", "search", "quantise"), _EXECUTORCH),
 }
 _IMPORT = re.compile(r"^\s*(?:from difftest\.?([\w.]*) import (\([^)]*\)|.*)|import difftest\.([\w.]+))", re.MULTILINE)
 

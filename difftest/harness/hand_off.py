@@ -1,18 +1,30 @@
-"""The last stage for a user's model: its C header. The self-test runs in a worker, as CPU operators need torch."""
+"""The last stages for a user's model: its advice and its C header."""
 
 from dataclasses import replace
 
 from difftest.frontends.sources import Loaded
-from difftest.harness import fingerprint
+from difftest.harness import fingerprint, stages
 from difftest.harness.cache import key
 from difftest.harness.intake import Model
 from difftest.harness.jobs import Jobs
 from difftest.harness.outcome import Outcome
+from difftest.harness.settings import Settings
 from difftest.harness.workers import Done, Failure, Job
 from difftest.report import header
 
 _SELF_TEST = "difftest.harness.self_test:run"
 _STEPS = 4
+
+
+def with_advice(outcome: Outcome, model: Model, settings: Settings, jobs: Jobs) -> Outcome:
+    record, tuned = outcome.record, outcome.results["tuned"]
+    if not tuned.leg.get("layers") or tuned.leg["wrong"]:
+        return outcome
+    if isinstance(found := stages.advice(model, settings, jobs, outcome.results), Failure):
+        return replace(
+            outcome, record={**record, "notes": [*record["notes"], f"No change could be priced: {found.message}"]}
+        )
+    return replace(outcome, record={**record, "advice": found})
 
 
 def with_header(outcome: Outcome, model: Model, jobs: Jobs) -> Outcome:

@@ -11,8 +11,9 @@ from difftest.harness.jobs import Timed
 from difftest.harness.legs.ranking import rank
 from difftest.harness.legs.result import LegResult
 from difftest.harness.settings import Settings
+from difftest.ir.node import Origin
 from difftest.models import Pair
-from difftest.records.schema import SCHEMA, Record
+from difftest.records.schema import SCHEMA, Leg, Record
 from difftest.search.goals import Bounds
 from difftest.search.objective import Objective
 
@@ -69,7 +70,7 @@ def assemble(source: Source, facts: Facts | None, settings: Settings, legs: dict
         "versions": _versions(elsewhere),
         "axes": judgement.axes,
         "budgets": verdict.budgets(tuned.leg, settings.sram_budget, settings.flash_budget),
-        "legs": {name: result.leg for name, result in results.items()},
+        "legs": {name: _with_shapes(result.leg, facts) for name, result in results.items()},
         "io": tuned.io and {"state": [], **tuned.io},
         "samples": facts.samples if facts else None,
         "float_top1": facts.top1 if facts else None,
@@ -82,6 +83,18 @@ def assemble(source: Source, facts: Facts | None, settings: Settings, legs: dict
     }
     files = (tflite.files if tflite else {}) | tuned.files
     return Outcome(record, files, {name: timed.result for name, timed in legs.items()})
+
+
+def _with_shapes(leg: Leg, facts: Facts | None) -> Leg:
+    if facts is None or "layers" not in leg:
+        return leg
+    origins = (Origin(each["module"], each["source"], each["op"], each.get("call", 0)) for each in leg["layers"])
+    return {
+        **leg,
+        "layers": [
+            {**layer, **facts.shapes.get(origin, {})} for layer, origin in zip(leg["layers"], origins, strict=True)
+        ],
+    }
 
 
 def _versions(elsewhere: dict[str, dict[str, str]]) -> dict[str, str]:

@@ -14,7 +14,7 @@ from difftest.errors import InputError, reraise
 from difftest.frontends.sources import Source
 from difftest.harness import fingerprint, stages
 from difftest.harness.cache import Cache, default_folder
-from difftest.harness.hand_off import with_header
+from difftest.harness.hand_off import with_advice, with_header
 from difftest.harness.intake import Model, take_in
 from difftest.harness.jobs import Jobs, Timed
 from difftest.harness.legs.result import LegResult
@@ -113,4 +113,4 @@ class Runner:
         if isinstance(model, Failure):
             return assemble(source, None, settings, legs)
         outcome = assemble(source, model.facts, settings, legs)
-        return with_header(outcome, model, jobs) if header else outcome
+        return with_header(with_advice(outcome, model, settings, jobs), model, jobs) if header else outcome

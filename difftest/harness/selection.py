@@ -10,15 +10,20 @@ from difftest.models import CORPUS, Pair
 
 
 def select(patterns: Sequence[str], shard: str | None = None) -> list[Pair]:
-    """The cases that match any glob, or all, in the corpus's order. Shard "I/N" takes every Nth from the Ith."""
+    return [CORPUS[name] for name in select_names(patterns, shard)]
+
+
+def select_names(patterns: Sequence[str], shard: str | None = None, others: Sequence[str] = ()) -> list[str]:
+    """The cases that match any glob, or all, the corpus's before `others`. Shard "I/N" takes every Nth from the Ith."""
+    known = [*CORPUS, *others]
     for pattern in patterns:
-        if not any(fnmatchcase(name, pattern) for name in CORPUS):
-            close = get_close_matches(pattern, CORPUS)
+        if not any(fnmatchcase(name, pattern) for name in known):
+            close = get_close_matches(pattern, known)
             hint = f"did you mean {', '.join(close)}?" if close else "`difftest run --list` names them"
             raise InputError(f"no case matches {pattern!r}; {hint}")
-    pairs = [pair for name, pair in CORPUS.items() if not patterns or any(fnmatchcase(name, p) for p in patterns)]
+    names = [name for name in known if not patterns or any(fnmatchcase(name, p) for p in patterns)]
     first, step = share(shard)
-    return pairs[first::step]
+    return names[first::step]
 
 
 def share(shard: str | None) -> tuple[int, int]:

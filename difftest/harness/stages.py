@@ -15,6 +15,8 @@ from difftest.harness.jobs import Jobs, Timed
 from difftest.harness.legs.result import LegResult
 from difftest.harness.settings import Settings
 from difftest.harness.workers import Done, Failure, Job
+from difftest.records.schema import Advice
+from difftest.search.goals import Bounds
 
 _LEGS = "difftest.harness.legs"
 # About what a second process takes to import ExecuTorch. A stock compile that ends sooner is waited for.
@@ -91,6 +93,17 @@ def tuned(model: Model, settings: Settings, jobs: Jobs, reference: LegResult | N
         return jobs.run(_on_program("tuned", "tuned", loaded, loaded.samples, settings.target, *asked))
 
     return jobs.leg(_key("tuned", model, settings, *asked), model.then(search))
+
+
+def advice(model: Model, settings: Settings, jobs: Jobs, legs: dict[str, LegResult]) -> list[Advice] | Failure:
+    bounds = verdict.bounds(legs.get("tflite"), settings.sram_budget, settings.flash_budget)
+    asked = legs["tuned"], settings.target, Bounds(sram_bytes=bounds.sram_bytes)
+
+    def price(loaded: Loaded) -> Done | Failure:
+        return jobs.run(_on_program("advice", "advice", loaded, *asked))
+
+    program = hashlib.sha256(legs["tuned"].files["model.pte"]).hexdigest()
+    return jobs.value(_key("tuned", model, settings, "advice", program, asked[2]), model.then(price))
 
 
 def _on_program(title: str, module: str, loaded: Loaded, *arguments: Any) -> Job:

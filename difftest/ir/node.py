@@ -26,6 +26,7 @@ class Origin:
     module: str = ""
     source: str = ""
     op: str = ""
+    call: int = 0  # how often this module, or this line of it, was called before
 
 
 @dataclass(frozen=True)

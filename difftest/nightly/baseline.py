@@ -12,9 +12,37 @@ from difftest.records.files import as_line
 from difftest.records.schema import Record
 
 BASELINE = "baseline.jsonl"
-_RECORD = ("schema", "case", "family", "verdict", "reason", "known_gap", "target", "versions", "operators", "command")
+_RECORD = (
+    "schema",
+    "case",
+    "family",
+    "verdict",
+    "reason",
+    "known_gap",
+    "target",
+    "versions",
+    "operators",
+    "command",
+    "suite",
+    "float_top1",
+    "max_cycles",
+)
+_LAYER = ("module", "source", "op", "call", "cycles", "macs")
 _LEG = ("error", "stage", "wrong", "partitions", "cpu_ops", "cycles", "sram_bytes", "flash_bytes", "sqnr_db")
-_LEG_DETAIL = ("stream_cycles", "sketch_cycles", "agreement", "executed_by", "passes", "kept", "layers")
+_LEG_DETAIL = (
+    "stream_cycles",
+    "sketch_cycles",
+    "agreement",
+    "executed_by",
+    "passes",
+    "kept",
+    "layers",
+    "top1",
+    "metric",
+    "fault",
+    "fault_detail",
+    "stage_sqnr_db",
+)
 
 
 def read(path: Path | None = None) -> list[Record]:
@@ -37,7 +65,8 @@ def accept(run: Run, path: Path | None) -> list[Path]:
     earlier = filled_records(file) if file.exists() else []
     if earlier and earlier[0]["target"] != run.target:
         raise InputError(f"{file} is for {earlier[0]['target']}, not {run.target}; name another with --baseline")
-    kept = {record["case"]: record for record in ([] if run.manifest.whole else earlier) + records}
+    renewed = {None, *(record.get("suite") for record in records)} if run.manifest.whole else set()
+    kept = {each["case"]: each for each in [*(old for old in earlier if old.get("suite") not in renewed), *records]}
     files.write(file, "".join(as_line(_cut_down(kept[name])) for name in sorted(kept)))
     if path is not None:
         return [file]
@@ -49,8 +78,10 @@ def _cut_down(record: Record) -> Record:
     legs = {name: _only(leg, (*_LEG, *_LEG_DETAIL)) for name, leg in record["legs"].items()}
     for leg in legs.values():
         leg["cpu_ops"] = [{"op": each["op"], "module": each["module"]} for each in leg["cpu_ops"]]
+        leg["layers"] = [_only(each, _LAYER) for each in leg.get("layers", [])]
     axes = {name: {"status": axis["status"]} for name, axis in record["axes"].items()}
-    return cast("Record", {**_only(record, _RECORD), "axes": axes, "legs": legs})
+    usable = _only(record, ("usable",) * ("suite" in record))
+    return cast("Record", {**_only(record, _RECORD), **usable, "axes": axes, "legs": legs})
 
 
 def _only(value: Mapping[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:

@@ -32,7 +32,12 @@ class Change:
 def between(before: Mapping[str, Figures], after: Mapping[str, Figures], whole: bool) -> list[Change]:
     """The worst first. Only a `whole` run can show that a case is gone."""
     found = [change for name, now in after.items() if (change := _change(name, before.get(name), now))]
-    found += [Change(name, "removed", ("no longer run",)) for name in before if whole and name not in after]
+    suites = {now.suite for now in after.values() if whole}
+    found += [
+        Change(name, "removed", ("no longer run",))
+        for name, old in before.items()
+        if name not in after and (old.suite in suites if old.suite else whole)
+    ]
     return sorted(found, key=lambda change: (KINDS.index(change.kind), change.case))
 
 
@@ -51,6 +56,7 @@ def _change(name: str, old: Figures | None, new: Figures) -> Change | None:
     if old is None:
         return Change(name, "added", (f"a new case: {new.verdict}",))
     moves = list(_leg_moves(old.tuned, new.tuned))
+    moves += _trained_moves(old, new) if new.suite else ()
     if old.verdict != new.verdict:
         moves.insert(0, (_RANK[new.verdict] - _RANK[old.verdict], f"{old.verdict} → {new.verdict}"))
     upstream = [
@@ -83,6 +89,32 @@ def _leg_moves(old: LegFigures, new: LegFigures) -> Iterator[Move]:
         yield 1 if new.sqnr_db < old.sqnr_db else -1, f"SQNR {old.sqnr_db:.1f} → {new.sqnr_db:.1f} dB"
     if old.agreement is not None and new.agreement is not None and abs(old.agreement - new.agreement) > AGREEMENT:
         yield 1 if new.agreement < old.agreement else -1, f"agreement {old.agreement:.1%} → {new.agreement:.1%}"
+
+
+def _trained_moves(before: Figures, after: Figures) -> Iterator[Move]:
+    old, new = before.tuned, after.tuned
+    if before.is_usable != after.is_usable:
+        yield (-1, "usable again") if after.is_usable else (1, "no longer usable")
+    yield from _cost("flash bytes", old.flash_bytes, new.flash_bytes, SRAM_SLACK)
+    if old.top1 is not None and new.top1 is not None and abs(old.top1 - new.top1) > AGREEMENT:
+        yield 1 if new.top1 < old.top1 else -1, f"top-1 {old.top1:.1%} → {new.top1:.1%}"
+    if (
+        old.metric is not None
+        and new.metric is not None
+        and abs(old.metric - new.metric) > COST_SHARE * abs(old.metric)
+    ):
+        yield 1 if new.metric < old.metric else -1, f"metric {old.metric:.4g} → {new.metric:.4g}"
+
+
+def in_words(name: str, old: str, new: str) -> str:
+    """One of the versions that differ."""
+    return (
+        f"{name}: {new}, new"
+        if old == "none"
+        else f"{name}: no longer {old}"
+        if new == "none"
+        else f"{name}: {old} → {new}"
+    )
 
 
 def _cost(name: str, old: int | None, new: int | None, slack: int) -> Iterator[Move]:

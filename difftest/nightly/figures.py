@@ -5,6 +5,7 @@ from statistics import geometric_mean
 from typing import Any, NamedTuple
 
 from difftest.records.schema import Leg, Record
+from difftest.records.status import why_unusable
 
 
 class LegFigures(NamedTuple):
@@ -17,6 +18,9 @@ class LegFigures(NamedTuple):
     agreement: float | None = None
     cpu_ops: Sequence[str] = ()
     stream_cycles: int | None = None
+    flash_bytes: int | None = None
+    top1: float | None = None
+    metric: float | None = None
 
     @property
     def priced_cycles(self) -> int | None:
@@ -30,15 +34,25 @@ class Figures(NamedTuple):
     stock: LegFigures
     tuned: LegFigures
     passes: Sequence[str]
+    suite: str | None = None
+    is_usable: bool = True
 
     @classmethod
     def of(cls, record: Record) -> "Figures":
         tflite, stock, tuned = (_leg(record["legs"].get(name)) for name in ("tflite", "stock", "tuned"))
-        return cls(record["verdict"], tflite, stock, tuned, record["legs"].get("tuned", {}).get("passes", []))
+        return cls(
+            record["verdict"],
+            tflite,
+            stock,
+            tuned,
+            record["legs"].get("tuned", {}).get("passes", []),
+            record.get("suite"),
+            not why_unusable(record),
+        )
 
     @classmethod
     def stored(cls, row: list[Any]) -> "Figures":
-        return cls(row[0], LegFigures(*row[1]), LegFigures(*row[2]), LegFigures(*row[3]), row[4])
+        return cls(row[0], LegFigures(*row[1]), LegFigures(*row[2]), LegFigures(*row[3]), *row[4:])
 
     def ratio(self, leg: str) -> float | None:
         ours, theirs = getattr(self, leg).priced_cycles, self.tflite.priced_cycles
@@ -64,6 +78,8 @@ class Totals(NamedTuple):
 
     @classmethod
     def of(cls, cases: Collection[Figures]) -> "Totals":
+        """Of the corpus alone: random weights and trained ones are never averaged together."""
+        cases = [case for case in cases if not case.suite]
         stock, tuned = ([ratio for case in cases if (ratio := case.ratio(leg))] for leg in ("stock", "tuned"))
         referenced = sum(case.verdict != "no-reference" for case in cases)
         at_parity = sum(case.verdict == "parity" for case in cases)
@@ -80,5 +96,14 @@ def _leg(leg: Leg | None) -> LegFigures:
         return LegFigures("absent" if leg is None else "failed")
     state, ops = "wrong" if leg["wrong"] else "ok", sorted(each["op"] for each in leg["cpu_ops"])
     return LegFigures(
-        state, leg["cycles"], leg["sram_bytes"], leg["sqnr_db"], leg.get("agreement"), ops, leg.get("stream_cycles")
+        state,
+        leg["cycles"],
+        leg["sram_bytes"],
+        leg["sqnr_db"],
+        leg.get("agreement"),
+        ops,
+        leg.get("stream_cycles"),
+        leg["flash_bytes"],
+        leg.get("top1"),
+        leg.get("metric"),
     )

@@ -3,8 +3,10 @@
 import subprocess
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import as_completed
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from itertools import chain
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -15,8 +17,9 @@ from difftest.fuzz.examples import Plan
 from difftest.harness import fingerprint
 from difftest.harness.cache import key
 from difftest.harness.runner import Runner
-from difftest.harness.selection import select, share
+from difftest.harness.selection import select_names, share
 from difftest.harness.settings import Settings
+from difftest.harness.suite import Member
 from difftest.models import CORPUS
 from difftest.nightly import files
 from difftest.nightly.runs import FUZZ, Manifest, stamp
@@ -28,16 +31,23 @@ _SAME_RUN = ("cases", "shard", "disabled", "code", "fuzz_minutes")
 _LEAST_FUZZ_SHARE = 0.25  # Reductions are not stored, so a resumed campaign needs time to make them again.
 
 
-def plan(patterns: Sequence[str], shard: str | None, settings: Settings, minutes: float, seed: int | None) -> Manifest:
+def plan(
+    patterns: Sequence[str],
+    shard: str | None,
+    settings: Settings,
+    minutes: float,
+    seed: int | None,
+    members: Sequence[Member] = (),
+) -> Manifest:
     if not 0 <= minutes < float("inf"):
         raise InputError("--fuzz-minutes must be 0 or more")
     now, (first, step) = datetime.now(UTC), share(shard)
-    names = [pair.name for pair in select(patterns, shard)]
+    names = select_names(patterns, shard, [member.name for member in members])
     stages = [fingerprint.of_stage(stage) for stage in ("load", "tflite", "stock", "tuned")]
     return Manifest(
         *stamp(now),
         cases=names,
-        whole=len(names) == len(CORPUS),
+        whole=set(names) >= CORPUS.keys(),
         disabled=list(settings.options.disabled),
         patterns=sorted(patterns),
         shard=[first + 1, step] if step > 1 else None,
@@ -72,10 +82,12 @@ def begin(planned: Manifest, out: Path, seed_was_given: bool) -> tuple[Manifest,
     return planned, []
 
 
-def run_cases(runner: Runner, names: Sequence[str], settings: Settings, out: Path) -> Iterator[Record]:
-    gaps = known_gaps()
-    for outcome in runner.each([CORPUS[name] for name in names], settings):
-        record = outcome.record
+def run_cases(
+    runner: Runner, names: Sequence[str], settings: Settings, out: Path, members: Sequence[Member] = ()
+) -> Iterator[Record]:
+    gaps, own = known_gaps(), _suite_records(runner, [member for member in members if member.name in names])
+    corpus = (outcome.record for outcome in runner.each([CORPUS[name] for name in names if name in CORPUS], settings))
+    for record in chain(own, corpus):
         if (gap := gaps.get(record["case"])) and gap.covers(record):
             record["known_gap"] = gap.cause
         try:
@@ -84,6 +96,12 @@ def run_cases(runner: Runner, names: Sequence[str], settings: Settings, out: Pat
         except OSError as error:
             raise InputError(f"cannot write {out / RECORDS}: {error.strerror}") from error
         yield record
+
+
+def _suite_records(runner: Runner, members: Sequence[Member]) -> Iterator[Record]:
+    started = {runner.submit(member.source, member.settings): member for member in members}
+    for finished in as_completed(started):
+        yield started[finished].record(finished)
 
 
 def fuzz(runner: Runner, settings: Settings, manifest: Manifest, out: Path, tell: campaign.Tell) -> None:

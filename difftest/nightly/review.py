@@ -46,7 +46,12 @@ class Review:
 
     @property
     def regressions(self) -> list[Change]:
-        return [each for each in self.baseline.changes if each.kind == "regression"] if self.baseline else []
+        """Against the baseline. A suite's model that is not in it yet is held to its last run."""
+        found = self.baseline.changes if self.baseline else []
+        own = {record["case"] for record in self.run.records if "suite" in record}
+        unlisted = {each.case for each in found if each.kind == "added"} & own if self.baseline else own
+        found = [*found, *(each for each in (self.last.changes if self.last else ()) if each.case in unlisted)]
+        return [each for each in found if each.kind == "regression"]
 
     @property
     def new_gaps(self) -> list[Record]:

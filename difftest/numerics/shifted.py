@@ -24,7 +24,9 @@ def shifted(inputs: Sequence[np.ndarray], seed: int = 0) -> list[np.ndarray]:
         gains, levels, tilts = random.uniform(-1, 1, (3, len(array), *[1] * (array.ndim - 1))).astype(np.float32)
         length = array.shape[-1] if array.ndim > 1 else 1
         for index in range(0, len(values) * (length >= _LONG_AXIS), 4):
-            values[index] = np.roll(values[index], random.choice([-1, 1]) * random.integers(1, 2 + _MOVED * length), -1)
+            values[index] = np.roll(
+                values[index], random.choice([-1, 1]) * random.integers(1, 2 + int(_MOVED * length)), -1
+            )
         ramp = np.linspace(-1, 1, length, dtype=np.float32)
         noise = (
             _NOISE * random.standard_normal(array.shape, np.float32) + _LEVEL * levels + _TILT * tilts * ramp

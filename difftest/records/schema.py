@@ -8,6 +8,7 @@ SCHEMA = 1
 AXES = ("coverage", "cycles", "memory", "numerics")
 
 Verdict = Literal["parity", "gap", "wrong", "error", "no-reference"]
+Limit = Literal["macs", "flash", "sram", "overhead"]
 Standing = Literal["ahead", "level", "behind", "not judged"]
 
 
@@ -18,7 +19,14 @@ class CpuOp(TypedDict):
     reason: str
 
 
-class Layer(TypedDict):
+class Shapes(TypedDict, total=False):
+    """In the PyTorch model's layout."""
+
+    input_shapes: list[list[int]]
+    output_shapes: list[list[int]]
+
+
+class Layer(Shapes):
     """The cycles of all NPU operations that were made for one operator of the user's model."""
 
     module: str
@@ -26,6 +34,8 @@ class Layer(TypedDict):
     op: str
     cycles: int
     macs: int
+    call: NotRequired[int]  # how often its module, or its line, was called before
+    bound_by: NotRequired[Limit]  # what most of its cycles wait for
 
 
 class LayerAccuracy(TypedDict):
@@ -130,6 +140,7 @@ class Leg(TypedDict, total=False):
     scratch_bytes: int | None
     ram_bytes: int | None
     file_bytes: int | None
+    sram_steps: list[list[int]]  # over one inference: so many cycles, with so many bytes of SRAM in use
     peak_tensors: list[PeakTensor]
     missing_kernels: list[str]
     patches_off: list[str]  # the parts of ExecuTorch that have changed, and so were not patched
@@ -200,6 +211,20 @@ class Asked(TypedDict):
     max_loss: float | None
 
 
+class Advice(TypedDict):
+    """A change to the model, which needs retraining, or to the target. A negative saving is a cost."""
+
+    kind: Literal["channels", "kernel", "stride", "input", "activation", "macs", "memory"]
+    module: str
+    source: str
+    change: str  # in words
+    to: list[int]  # the new count or sizes, where there are any
+    cycles_saved: int
+    stream_cycles_saved: int
+    flash_bytes_saved: int
+    ram_bytes_saved: int
+
+
 class Record(TypedDict):
     schema: int
     case: str
@@ -223,4 +248,7 @@ class Record(TypedDict):
     cached: list[str]  # the legs that were not compiled in this run
     options: NotRequired[Asked]
     usable: NotRequired[Usable]  # absent from the first release's records
+    advice: NotRequired[list[Advice]]  # the largest saving first
+    suite: NotRequired[str]  # of a team's own model in a nightly run
+    max_cycles: NotRequired[int]  # its suite's bound
     known_gap: NotRequired[str]  # the listed cause

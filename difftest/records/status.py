@@ -21,7 +21,19 @@ def shortfalls(record: Record) -> list[str]:
 def is_well(record: Record) -> bool:
     """Whether the record leaves the exit status of a corpus run at 0. A user's model must also be fit to ship."""
     accepted = record["verdict"] in ("parity", "no-reference") or record.get("known_gap") is not None
-    return accepted and all(budget["met"] for budget in record.get("budgets", {}).values())
+    return accepted and not missed_bounds(record)
+
+
+def missed_bounds(record: Record) -> list[str]:
+    """Budgets, and for a model of a suite also its cycles and whether it is usable."""
+    missed = [
+        f"{budget['used_bytes'] or 0:,} bytes is over the {name} budget of {budget['limit_bytes']:,}"
+        for name, budget in record.get("budgets", {}).items()
+        if not budget["met"]
+    ]
+    if (cycles := record["legs"].get("tuned", {}).get("cycles") or 0) > record.get("max_cycles", cycles):
+        missed.append(f"{cycles:,} cycles is over max_cycles, {record['max_cycles']:,}")
+    return missed + why_unusable(record) * ("suite" in record)
 
 
 def why_unusable(record: Record) -> list[str]:

@@ -1,12 +1,15 @@
 """A record's cycles, accuracy and passes, arranged by the user's modules and source lines."""
 
+from collections import Counter
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import NamedTuple
 
-from difftest.records.schema import DeclinedPass, Layer, LayerAccuracy, Leg, Record
+from difftest.records.schema import DeclinedPass, Layer, Leg, Record
 from difftest.report import advice, words
 
 ADDED = "(no module)"
+_FEWEST_BLOCKS, _DEEPEST = 4, 4
 STAGES = {
     "fake_quantised": "fake-quantised",
     "tosa": "TOSA reference model",
@@ -17,18 +20,31 @@ STAGES = {
 
 @dataclass
 class LayerRow:
-    """One module or source line in every leg. Legs fuse and name operators differently, so those are not the key."""
+    """One call of a module or a source line. Legs fuse and name operators differently, so those are not the key."""
 
     module: str
     source: str
+    call: int = 0
     ops: list[str] = field(default_factory=list)
     cycles: dict[str, int] = field(default_factory=dict)
     macs: dict[str, int] = field(default_factory=dict)
     on_cpu: set[str] = field(default_factory=set)  # the legs that run some of it on the CPU
+    layers: list[Layer] = field(default_factory=list)  # those of the first leg that has any, which is tuned if it does
 
     @property
     def name(self) -> str:
-        return self.module or self.source or ADDED
+        return (self.module or self.source or ADDED) + f" #{self.call + 1}" * bool(self.call)
+
+    @property
+    def bound_by(self) -> str:
+        known = [each for each in self.layers if "bound_by" in each and "tuned" in self.cycles]
+        return words.LIMITS[max(known, key=lambda each: each["cycles"])["bound_by"]] if known else ""
+
+    @property
+    def shapes(self) -> str:
+        known = [each for each in self.layers if each.get("input_shapes")]
+        sides = (known[0]["input_shapes"], known[-1]["output_shapes"]) if known else ()
+        return " → ".join(", ".join(dict.fromkeys(map(words.sizes, side))) for side in sides)
 
     def cell(self, leg: str) -> str:
         cycles = [f"{self.cycles[leg]:,}"] if leg in self.cycles else []
@@ -44,22 +60,67 @@ class LayerRow:
 
 def layer_rows(record: Record) -> list[LayerRow]:
     """In tuned's order. Each leg's column sums to its cycles."""
-    rows: dict[tuple[str, str, str], LayerRow] = {}
+    rows: dict[tuple[str, str, int, str], LayerRow] = {}
     legs = words.legs_of(record)
     for name, leg in reversed(legs.items()):
         for layer in _all_layers(leg):
             module, source, op = layer["module"], layer["source"], layer["op"] or "other"
-            row = rows.setdefault((module, source, "" if module or source else op), LayerRow(module, source))
-            if op not in row.ops and row.cycles.keys() <= {name}:
-                row.ops.append(op)
+            call = layer.get("call", 0) * bool(module or source)
+            row = rows.setdefault(
+                (module, source, call, "" if module or source else op), LayerRow(module, source, call)
+            )
+            if row.cycles.keys() <= {name}:
+                row.ops += [op] * (op not in row.ops)
+                row.layers.append(layer)
             row.cycles[name] = row.cycles.get(name, 0) + layer["cycles"]
             row.macs[name] = row.macs.get(name, 0) + layer["macs"]
     for name, leg in legs.items():
         for each in leg["cpu_ops"]:
-            key = each["module"], each.get("source", ""), ""
+            key = each["module"], each.get("source", ""), 0, ""
             if key in rows and not advice.is_conversion(each["op"]):
                 rows[key].on_cpu.add(name)
     return sorted(rows.values(), key=lambda row: row.name == ADDED)
+
+
+class Block(NamedTuple):
+    """Neighbouring rows of one module. `total` has their cycles together."""
+
+    total: LayerRow
+    rows: list[LayerRow]
+
+
+def blocks(rows: list[LayerRow]) -> list[Block]:
+    """By the shortest start of their paths that parts them into a few."""
+    depth = next((d for d in range(1, _DEEPEST) if len(_grouped(rows, d)) >= min(_FEWEST_BLOCKS, len(rows))), _DEEPEST)
+    found = []
+    for path, members in _grouped(rows, depth):
+        total = LayerRow(path, "", on_cpu=set().union(*(row.on_cpu for row in members)))
+        for row in members:
+            total.cycles = dict(Counter(total.cycles) + Counter(row.cycles))
+        found += [Block(total, members)] if path and len(members) > 1 else [Block(row, [row]) for row in members]
+    return found
+
+
+def _grouped(rows: list[LayerRow], depth: int) -> list[tuple[str, list[LayerRow]]]:
+    return [(path, list(run)) for path, run in groupby(rows, lambda row: ".".join(row.module.split(".")[:depth]))]
+
+
+def limits(record: Record) -> str:
+    """What most of tuned's cycles wait for, as a sentence."""
+    layers = [each for each in record["legs"]["tuned"].get("layers", []) if "bound_by" in each]
+    cycles = Counter[str]()
+    for each in layers:
+        cycles[each["bound_by"]] += each["cycles"]
+    if not cycles.total():
+        return ""
+    [(limit, count)] = cycles.most_common(1)
+    largest = sorted((each for each in layers if each["bound_by"] == limit), key=lambda each: -each["cycles"])
+    names = list(
+        dict.fromkeys(words.layer(each["module"]) or each["source"] or each["op"] or ADDED for each in largest)
+    )
+    return (
+        f"{count / cycles.total():.0%} of the cycles are in layers bound by {words.LIMITS[limit]}: {words.some(names)}."
+    )
 
 
 def _all_layers(leg: Leg) -> list[Layer]:
@@ -68,30 +129,15 @@ def _all_layers(leg: Leg) -> list[Layer]:
     return [*layers, {"module": "", "source": "", "op": "other", "cycles": rest, "macs": 0}] if rest else layers
 
 
-class Loss(NamedTuple):
-    """`own_db` is the SQNR that the tensor's encoding alone would leave, for the worse of its two causes."""
-
-    layer: LayerAccuracy
-    cause: str
-    own_db: float
-
-    @property
-    def name(self) -> str:
-        return f"{words.place(self.layer['module'], self.layer['source'])} {self.layer['op']}".strip()
-
-
-def losses(record: Record) -> list[Loss]:
-    """In the model's order."""
+def limiters(record: Record) -> list[tuple[str, float]]:
+    """What stands in the way of accuracy, with the dB that the outputs would gain if it were exact."""
     return [
-        Loss(layer, "clipping", layer["clipping_db"])
-        if layer["clipping_db"] is not None and layer["clipping_db"] < layer["rounding_db"]
-        else Loss(layer, "rounding", layer["rounding_db"])
-        for layer in record["legs"]["tuned"].get("accuracy", [])
+        (
+            f"the {each['bits']}-bit {each['part']} of {words.place(each['module'], each['source']) or each['op']}",
+            each["gain_db"],
+        )
+        for each in record["legs"]["tuned"].get("limiters", [])
     ]
-
-
-def worst_losses(record: Record, count: int = 3) -> list[Loss]:
-    return sorted(losses(record), key=lambda loss: loss.own_db)[:count]
 
 
 def stages(leg: Leg) -> str:
@@ -110,6 +156,8 @@ def declined(record: Record) -> dict[str, list[DeclinedPass]]:
 
 
 def pass_summaries() -> dict[str, str]:
+    from difftest.adapt import descriptions
     from difftest.passes import PASSES
 
-    return {each.name: each.doc.strip().partition("\n")[0].replace("`", "") for each in PASSES}
+    docs = {each.name: each.doc for each in PASSES} | descriptions()
+    return {name: doc.strip().partition("\n")[0].replace("`", "") for name, doc in docs.items()}

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from difftest.records.schema import Leg, Record
-from difftest.report import advice, explain, words
+from difftest.records.schema import Record
+from difftest.report import advice, charts, explain, summary, words
 from difftest.report.templating import environment
 
 
@@ -24,6 +24,8 @@ def model_page(record: Record, files: Sequence[str] = ()) -> str:
             rows=rows,
             full_bar=_full_bar(rows),
             explain=explain,
+            charts=charts,
+            summary=summary,
             summaries=explain.pass_summaries(),
         )
     )
@@ -36,12 +38,6 @@ def _full_bar(rows: list[explain.LayerRow]) -> int:
     return 2 * tuned if longest > 5 * tuned > 0 else longest
 
 
-def _speed_up(other: Leg, tuned: Leg) -> float:
-    """The lesser of the two counts' gains."""
-    pairs = [(other["cycles"], tuned["cycles"]), (other.get("stream_cycles"), tuned.get("stream_cycles"))]
-    return min(theirs / ours for theirs, ours in pairs if theirs and ours)
-
-
 def _headline(record: Record) -> str:
     tuned = record["legs"]["tuned"]
     if tuned["error"]:
@@ -50,12 +46,4 @@ def _headline(record: Record) -> str:
         return "The compiled program gives wrong answers. Do not ship it."
     if words.standing(record):
         return "The program compiled, but it cannot do the model's job. Do not ship it."
-    time = f"{words.milliseconds(record, tuned)} ms"
-    if count := len(tuned["cpu_ops"]):
-        return f"{count} operator{'s run' if count > 1 else ' runs'} on the CPU. The NPU's part takes {time}."
-    ratios = [
-        f"{_speed_up(leg, tuned):.2f} times as fast as {title}"
-        for name, title in (("stock", "stock ExecuTorch"), ("tflite", "TFLite"))
-        if (leg := record["legs"].get(name)) and leg["cycles"] and tuned["cycles"] and not leg["cpu_ops"]
-    ]
-    return f"It all runs on the NPU, in {time}{': ' * bool(ratios)}{' and '.join(ratios)}."
+    return ""

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from difftest.records.schema import Leg, Record
 from difftest.records.status import why_unusable
-from difftest.report import advice, explain, words
+from difftest.report import advice, explain, summary, words
 from difftest.report.words import printable
 
 __all__ = ["printable", "show_model", "show_run"]
@@ -18,10 +18,12 @@ __all__ = ["printable", "show_model", "show_run"]
 _STYLES = {"parity": "green", "compiled": "green", "gap": "yellow", "known gap": "yellow", "wrong": "red"}
 _STYLES |= {"error": "red", "failed": "red", "ahead": "green", "behind": "red", "not judged": "dim"}
 _MOST_CPU_OPS = 4
-_MOST_LAYERS = 6
-_MOST_PASSES = 4
-_BAR = 10
+_MOST_LAYERS = 3
+_MOST_PASSES = 2
+_MOST_ADVICE = 2
 _WIDE = 110
+_LEAST_SAVING = 0.03
+_CHANGE_WEIGHTS = ("coarse_weights", "prune_channels")
 
 
 def show_run(console: Console, records: Sequence[Record]) -> None:
@@ -57,31 +59,37 @@ def show_run(console: Console, records: Sequence[Record]) -> None:
 
 
 def show_model(console: Console, record: Record) -> None:
-    """The legs side by side, the heart of each part of report.html, then what firmware must know."""
+    """What matters most, the legs side by side, then the heart of each part of report.html."""
     unusable = words.standing(record)
     heading = Text.assemble((f"{unusable.upper()}; " * bool(unusable), "bold red"), _styled(words.verdict(record)))
     console.print(Text.assemble(_text(record["case"], "bold"), ": ", heading, (f" on {words.board(record)}", "dim")))
-    console.print()
-    reasons = [("Not usable", reason) for reason in why_unusable(record) if unusable]
-    _pairs(console, [*reasons, *(("Note", line) for line in words.problems(record))])
+    lines = [("Not usable", reason) for reason in why_unusable(record) if unusable]
+    points = summary.points(record)[bool(unusable) :]
+    lines += [(point.title, f"{point.figure}: {point.detail}") for point in points]
+    _pairs(console, [*lines, *_hand_off(record), *(("Note", line) for line in words.problems(record))])
     _show_figures(console, record)
     _show_layers(console, record)
-    _pairs(console, [*_fallbacks(record), *_accuracy(record), *_passes(record), *_hand_off(record)])
+    warnings = [("Warning", warning) for warning in record["warnings"]]
+    _pairs(console, [*_advice(record), *_fallbacks(record), *_accuracy(record), *_passes(record), *warnings])
 
 
 def _show_figures(console: Console, record: Record) -> None:
     legs = words.legs_of(record)
-    table = Table("", box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    table = Table("", box=None, pad_edge=False, show_edge=False)
     for name in legs:
         table.add_column(name, justify="right")
     if record["axes"]:
         table.add_column("tuned is")
     for title, cells, standing in words.figures(record):
+        if title.startswith(" ") and not standing:  # The parts are on the page.
+            continue
         shown = [Text(cell, "red") if cell.startswith("WRONG") else _styled(cell) for cell in cells]
         table.add_row(title, *shown, *([_styled(standing)] if standing else []))
     console.print(table)
     if any(leg["cpu_ops"] for leg in legs.values()):
         console.print(Text("* leaves out CPU operators, which Vela does not price", "dim"))
+    if why := words.numerics(record):
+        console.print(_text(why, "dim"))
     console.print()
 
 
@@ -94,20 +102,19 @@ def _show_layers(console: Console, record: Record) -> None:
     if not rows or "tuned" not in legs:
         return
     rows.sort(key=lambda row: [-row.cycles.get(name, 0) for name in reversed(legs)])
-    most = max(rows[0].cycles.get("tuned", 0), 1)
-    block = "#" if console.options.ascii_only else "■"
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    table = Table(box=None, pad_edge=False, collapse_padding=True)
     table.add_column("Cycles by layer", overflow="fold")
     for name in legs:
         table.add_column(f" {name}", justify="right", no_wrap=True)
-    table.add_column("", no_wrap=True)
+    table.add_column(" bound by", no_wrap=True)
     table.add_column("MAC use", justify="right", no_wrap=True)
     for row in rows[:_MOST_LAYERS]:
         detail = [words.some(row.ops, 2), *[row.source] * bool(row.module and console.width >= _WIDE)]
         cells = [row.cell(name) for name in legs]
-        bar = Text(block * round(_BAR * row.cycles.get("tuned", 0) / most), "cyan")
         share = words.percent(row.mac_share("tuned", record["system"]["macs"]))
-        table.add_row(Text.assemble(_text(row.name), " ", _text(" ".join(detail), "dim")), *cells, bar, share)
+        table.add_row(
+            Text.assemble(_text(row.name), " ", _text(" ".join(detail), "dim")), *cells, f" {row.bound_by}", share
+        )
     if rest := rows[_MOST_LAYERS:]:
         table.add_row(f"{len(rest)} more", *(f"{sum(row.cycles.get(name, 0) for row in rest):,}" for name in legs))
     console.print(table)
@@ -132,42 +139,45 @@ def _fallbacks(record: Record) -> list[tuple[str, str]]:
     return [("On the CPU", line) for line in lines]
 
 
+def _advice(record: Record) -> list[tuple[str, str]]:
+    least = _LEAST_SAVING * (record["legs"]["tuned"]["cycles"] or 0)
+    found = [each for each in record.get("advice", []) if each["cycles_saved"] > least]
+    of_model = [each for each in found if not summary.is_of_target(each)][:_MOST_ADVICE]
+    lines = [("Bound", explain.limits(record)), ("Retrained", summary.streaming(record))]
+    lines += [("Retrained", summary.priced(record, each)) for each in of_model]
+    lines += [("Board", summary.priced(record, each)) for each in found if summary.is_of_target(each)]
+    return [line for line in lines if line[1]]
+
+
 def _accuracy(record: Record) -> list[tuple[str, str]]:
-    lines = [explain.stages(record["legs"]["tuned"])]
-    if worst := explain.worst_losses(record, 2):
-        places = "; ".join(f"{loss.cause} at {loss.name}, {loss.own_db:.1f} dB" for loss in worst)
-        lines.append(f"noisiest when fake-quantised: {places}")
-    return [("Accuracy", line) for line in lines if line]
+    tuned = record["legs"]["tuned"]
+    lines = [explain.stages(tuned)] if tuned.get("fault") or tuned.get("fault_detail") else []
+    lines += [f"most from {name}, {gain:.1f} dB" for name, gain in explain.limiters(record)[:1]]
+    return [("Noise", line) for line in lines]
 
 
 def _passes(record: Record) -> list[tuple[str, str]]:
     tuned, declined = record["legs"]["tuned"], explain.declined(record)
     if tuned["error"]:
         return []
-    best_first = sorted(tuned.get("kept", []), key=lambda each: -(each["cycles_saved"] or 0))
-    kept = [
-        each["name"] + f" at {words.some(each['modules'], 2)}" * bool(each["modules"]) + f": {each['gain']}"
-        for each in best_first
-    ]
+    best_first = sorted(
+        tuned.get("kept", []), key=lambda each: (each["name"] not in _CHANGE_WEIGHTS, -(each["cycles_saved"] or 0))
+    )
+    kept = [f"{each['name']}: {each['gain']}" for each in best_first]
     if len(kept) > _MOST_PASSES + 1:
-        kept[_MOST_PASSES:] = ["and " + ", ".join(each["name"] for each in best_first[_MOST_PASSES:])]
+        kept[_MOST_PASSES:] = [f"and {words.some([each['name'] for each in best_first[_MOST_PASSES:]])}"]
     lines = [("Kept", line) for line in kept or [", ".join(tuned["passes"]) or "no passes"]]
     if whole := declined.pop("all", None):
         lines.append(("Declined", f"every pass: {whole[0]['reason']}"))
     names = [name + " elsewhere" * (name in tuned["passes"]) for name in declined]
-    return lines + [("Declined", f"{', '.join(names)} (report.html says why)")] * bool(names)
+    return lines + [("Declined", f"{words.some(names, 2)} (report.html says why)")] * bool(names)
 
 
 def _hand_off(record: Record) -> list[tuple[str, str]]:
-    lines = [("Budget", line) for line in words.budgets(record, met=True)]
-    if (io := record["io"]) is not None:
-        lines += [(f"Input {index}", words.describe_tensor(tensor)) for index, tensor in enumerate(io["inputs"])]
-        lines += [(f"Output {index}", words.describe_tensor(tensor)) for index, tensor in enumerate(io["outputs"])]
-        if io.get("unplanned"):
-            lines.append(("Buffers", "firmware supplies one for each input and output; RAM in all leaves them out"))
-    if record["samples"]:
-        lines.append(("Samples", words.samples(record)))
-    return lines + [("Warning", warning) for warning in record["warnings"]]
+    lines = summary.tensors(record)
+    if record["io"] and record["io"].get("unplanned"):
+        lines.append(("Buffers", "firmware supplies one for each input and output; RAM in all leaves them out"))
+    return lines + [("Samples", words.samples(record))] * bool(record["samples"])
 
 
 def _pairs(console: Console, lines: Sequence[tuple[str, str]]) -> None:

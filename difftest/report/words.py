@@ -1,6 +1,7 @@
 """Figures and sentences that the terminal and the pages share."""
 
 import math
+import re
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from difftest.records.schema import Leg, Record, Tensor
 from difftest.records.status import how_wrong, why_unusable
 
 LEGS = ("tflite", "stock", "tuned")
+LIMITS = {"macs": "MACs", "flash": "flash", "sram": "SRAM", "overhead": "overhead"}
 EXECUTORS = {
     "u55": "the Ethos-U55 simulator",
     "tosa": "the TOSA reference model, before Vela",
@@ -47,16 +49,20 @@ def figures(record: Record) -> list[Figure]:
     legs = legs_of(record).values()
     rows: list[tuple[str, str, Callable[[Leg], str]]] = [
         ("CPU operators", "coverage", lambda leg: str(len(leg["cpu_ops"]))),
-        ("NPU partitions", "", lambda leg: str(leg["partitions"])),
-        ("NPU cycles", "cycles", lambda leg: f"{_partly(leg)}{leg['cycles']:,}"),
-        ("  from the stream", "", lambda leg: _partly(leg) + _whole(leg.get("stream_cycles"))),
+        ("  NPU partitions", "", lambda leg: str(leg["partitions"])),
         ("NPU time", "", lambda leg: f"{_partly(leg)}{milliseconds(record, leg)} ms"),
-        ("SRAM", "memory", lambda leg: kib(leg["sram_bytes"])),
-        ("Flash", "", lambda leg: kib(leg["flash_bytes"])),
-        ("Planned memory", "", lambda leg: kib(leg.get("planned_bytes"))),
-        ("Runtime's copies", "", lambda leg: kib(leg.get("copied_bytes"))),
+        ("NPU cycles", "cycles", lambda leg: f"{_partly(leg)}{leg['cycles']:,}"),
+        ("Cycles from the stream", "", lambda leg: _partly(leg) + _whole(leg.get("stream_cycles"))),
+        ("File, in flash", "", lambda leg: kib(leg.get("file_bytes"))),
+        ("  weights", "", lambda leg: kib(leg["flash_bytes"])),
+        ("  commands and container", "", lambda leg: kib(_rest(leg.get("file_bytes"), leg["flash_bytes"]))),
         ("RAM in all", "", lambda leg: kib(leg.get("ram_bytes"))),
-        ("File", "", lambda leg: kib(leg.get("file_bytes"))),
+        ("  the NPU's SRAM", "memory", lambda leg: kib(leg["sram_bytes"])),
+        ("  planned buffers", "", lambda leg: kib(leg.get("planned_bytes") or 0)),
+    ]
+    if any(_other_ram(leg) for leg in legs):
+        rows.append(("  weights, or other scratch", "", lambda leg: kib(_other_ram(leg))))
+    rows += [
         ("SQNR", "numerics", lambda leg: "WRONG " * leg["wrong"] + decibels(leg["sqnr_db"])),
     ]
     if any(leg.get("agreement") is not None for leg in legs):
@@ -64,6 +70,15 @@ def figures(record: Record) -> list[Figure]:
     if record["float_top1"] is not None:
         rows.append((f"Top-1 (float {record['float_top1']:.1%})", "", lambda leg: percent(leg.get("top1"))))
         rows.append(("  95% interval", "", lambda leg: _interval(leg.get("top1_interval"))))
+    if (tuned := record["legs"]["tuned"]).get("metric") is not None:
+        exact = (tuned["metric"] or 0) + (tuned.get("loss") or 0)
+        rows.append(
+            (
+                f"Your metric (float {exact:.4g})",
+                "",
+                lambda leg: "-" if leg.get("metric") is None else f"{leg['metric']:.4g}",
+            )
+        )
     return [
         Figure(
             title,
@@ -72,6 +87,23 @@ def figures(record: Record) -> list[Figure]:
         )
         for title, axis, cell in rows
     ]
+
+
+def _rest(whole: int | None, part: int | None) -> int | None:
+    return None if whole is None or part is None else max(whole - part, 0)
+
+
+def _other_ram(leg: Leg) -> int | None:
+    return _rest(leg.get("ram_bytes"), (leg["sram_bytes"] or 0) + (leg.get("planned_bytes") or 0))
+
+
+def numerics(record: Record) -> str:
+    """The figures behind the label, where the lowest SQNRs that stand beside it do not show why."""
+    axis = record["axes"].get("numerics")
+    message = axis.get("message", "") if axis else ""
+    outputs = " The row has each leg's lowest output." * ("on output" in message)
+    is_plain = not re.search("on output|sampling error|agreement|no sound", message)
+    return "" if is_plain else f"SQNR is {message.removeprefix('numerics ')}." + outputs
 
 
 def _whole(figure: int | None) -> str:
@@ -142,7 +174,13 @@ def samples(record: Record) -> str:
     if (counts := record["samples"]) is None:
         return ""
     shares = "{calibration} for calibration, {search} for the search, {evaluation} held out".format(**counts)
+    shares += f", as steps of sequences of {counts['steps']}" if "steps" in counts else ""
+    shares += f"; from {counts['preparation']}" if "preparation" in counts else ""
     return shares + " (synthetic)" * counts["synthetic"]
+
+
+def sizes(shape: list[int]) -> str:
+    return "×".join(map(str, shape)) or "scalar"  # noqa: RUF001
 
 
 def layout(tensor: Tensor) -> str:
@@ -159,7 +197,12 @@ def describe_tensor(tensor: Tensor) -> str:
 
 
 def place(module: str, source: str) -> str:
-    return f"{module} ({source})" if module and source else module or source
+    return f"{module} ({source})" if module and source else layer(module) or source
+
+
+def layer(name: str) -> str:
+    """A path in an nn.Sequential is only numbers, which a sentence would hide."""
+    return f"layer {name}" if re.fullmatch(r"[\d.]+", name) else name
 
 
 def some(names: list[str], most: int = 3) -> str:

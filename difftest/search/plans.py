@@ -216,5 +216,10 @@ class Planner:
             )
             return plan
         journal = plan.journal.copy()
-        journal.keep(each.name, [node], gain=f"gains {best.score.sqnr_db - plan.score.sqnr_db:.1f} dB before compiling")
+        gained = plan.score.loss_from(best.score)
+        journal.keep(
+            each.name,
+            [node],
+            gain=f"gains {gained:.1f} dB before compiling" if gained >= 0.1 else "steadies the accuracy",
+        )
         return replace(best, journal=journal)

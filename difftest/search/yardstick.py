@@ -100,7 +100,7 @@ class Yardstick:
         count, margins = len(self._unfitted), []
         for ours, theirs in zip(self._noise(model), self._reference, strict=True):
             pooled, error = lead(ours, theirs[: len(ours)])
-            margins += [pooled - error / 2, sum(lead(ours[:count], theirs[:count]))]
+            margins += [pooled - error, sum(lead(ours[:count], theirs[:count]))]
         return min(margins) - _COMPILED_DB
 
     def over_shifted(self, model: Quantised) -> float:

@@ -28,3 +28,9 @@ def note(doing: str) -> None:
 
 def current() -> str:
     return _current
+
+
+def read(path: Path) -> tuple[str, str]:
+    """From the command's side: a job's stage, and what it is doing there."""
+    name, _, doing = path.read_text(encoding="utf-8").partition("\n")
+    return name, doing

@@ -1,6 +1,6 @@
 // One case: its legs, layers, passes and history.
 const cyclesOf = (leg) => (!leg ? "-" : leg.error ? "failed" : leg.cpu && !leg.partitions ? "CPU" : (leg.wrong ? "wrong " : leg.cpu ? "*" : "") + whole(leg.cycles));
-const caseLink = (name) => `#${new URLSearchParams({ case: name })}`;
+const caseLink = (name) => `#${new URLSearchParams({ ...Object.fromEntries(state), case: name })}`;
 
 function legsTable(each, legs) {
   const rows = [
@@ -9,8 +9,9 @@ function legsTable(each, legs) {
     ["NPU cycles", "cycles", cyclesOf],
     ["Cycles from the stream", "", (leg) => (leg?.stream_cycles == null ? "-" : whole(leg.stream_cycles))],
     ["SRAM", "memory", (leg) => kib(leg.sram_bytes)],
-    ["Flash", "", (leg) => kib(leg.flash_bytes)],
-    ["SQNR", "numerics", (leg) => decibels(leg.sqnr_db)],
+    ["Weights, in flash", "", (leg) => kib(leg.flash_bytes)],
+    ["SQNR", "numerics", (leg) => (leg.wrong ? "wrong, " : "") + decibels(leg.sqnr_db)],
+    ...(each.legs.tuned?.top1 == null ? [] : [["Top-1", "", (leg) => percent(leg.top1)]]),
   ].map(([title, axis, cell]) => [title, ...legs.map(([, leg]) => (leg.error ? "failed" : cell(leg))), marked(each.axes[axis])]);
   return table(["Figure", ...legs.map(([name]) => `>${name}`), "tuned is"], rows);
 }
@@ -47,6 +48,7 @@ function describeCase(each, close) {
     each.change && html("p", {}, marked(each.change.kind), " ", each.change.words),
     [...new Set([...each.remarks, ...failures])].map((words) => html("p", { class: "callout" }, words)),
     legsTable(each, legs),
+    each.numerics ? html("p", { class: "muted" }, each.numerics) : null,
     part("Cycles by layer", ["Layer", "Operators", ...legs.map(([name]) => `>${name}`)], each.layers),
     part("On the CPU", ["Leg", "Operator", ">Count", "Module", "Reason"], onCpu),
     part("Passes kept", ["Pass", "Where", "Gain"], each.kept),

@@ -23,7 +23,9 @@ const COLUMNS = new Map(Object.entries({
   sqnr: figure("tuned\nSQNR", (each) => each.legs.tuned?.sqnr_db, decibels),
 }));
 const FACETS = {
-  verdict: (each) => [each.verdict],
+  verdict: (each) => (each.verdict === "known gap" ? ["gap", "known gap"] : [each.verdict]),
+  trouble: (each) => each.troubles,
+  weights: (each) => [each.weights],
   family: (each) => [each.family],
   change: (each) => [each.change?.kind],
   op: (each) => each.operators,
@@ -34,6 +36,7 @@ const searchable = new Map(data.cases.map((each) => {
   return [each, words.flat().join(" ").toLowerCase()];
 }));
 
+const sections = [...document.querySelectorAll("nav a")].map((link) => [link, link.hash.slice(1)]);
 let state = new URLSearchParams();
 let drawn = null;
 
@@ -73,33 +76,48 @@ function draw() {
   for (const name of ["q", ...Object.keys(FACETS)]) form.elements[name].value = state.get(name) ?? "";
   const open = cases.get(state.get("case"));
   // Rows stay while a case is open, so that focus returns to the link that opened it.
-  const view = String([...state].filter(([name]) => name !== "case" || !open));
+  const view = String([...state].filter(([name]) => name !== "at" && (name !== "case" || !open)));
   if (view !== drawn) drawTable();
   drawn = view;
+  for (const [link, at] of sections) link.hash = state.size > state.has("at") ? new URLSearchParams({ ...Object.fromEntries(state), at }) : at;
   if (open) {
     dialog.replaceChildren(describeCase(open, () => dialog.close()));
     if (!dialog.open) dialog.showModal();
   } else dialog.close();
 }
 
-function change(name, value, step = "replaceState") {
-  if (value) state.set(name, value);
-  else state.delete(name);
-  history[step](null, "", state.size ? `#${state}` : location.pathname + location.search);
+// Every view is one entry in the browser's history, and no entry repeats the one before it.
+function go(changes, step = "pushState") {
+  const before = String(state);
+  for (const [name, value] of Object.entries(changes)) value ? state.set(name, value) : state.delete(name);
+  if (String(state) !== before) history[step](null, "", state.size ? `#${state}` : location.pathname + location.search);
   draw();
 }
 
+// A plain #section, as in an older link, is that section with no filter.
+const parsed = (hash) => new URLSearchParams(hash.includes("=") || !hash ? hash.slice(1) : { at: hash.slice(1) });
+
 function readAddress() {
-  const isSection = location.hash && !location.hash.includes("=");
-  if (!isSection) state = new URLSearchParams(location.hash.slice(1));
-  else state.delete("case");
+  state = parsed(location.hash);
   draw();
-  if (!isSection && state.size && !dialog.open) byId("cases").scrollIntoView();
+  if (state.size && !dialog.open) byId(state.get("at") ?? "cases")?.scrollIntoView();
 }
+
+function follow(hash) {
+  const asked = Object.fromEntries(parsed(hash));
+  if (asked.at === "table") return firstRow()?.focus();
+  if (asked.case) return go({ case: asked.case });
+  // A link to a filter replaces the others; one to a section keeps them.
+  const cleared = asked.at ? {} : Object.fromEntries(["q", "at", ...Object.keys(FACETS)].map((name) => [name, ""]));
+  go({ ...cleared, ...asked });
+  byId(asked.at ?? "cases").scrollIntoView();
+}
+
+const firstRow = () => byId("table").querySelector("tbody a");
 
 for (const [key, column] of COLUMNS) {
   const button = html("button", { type: "button" }, column.title);
-  button.addEventListener("click", () => change("sort", String(order()) === `${key},1` ? `-${key}` : key));
+  button.addEventListener("click", () => go({ sort: String(order()) === `${key},1` ? `-${key}` : key }));
   column.head = html("th", { scope: "col", class: column.numeric ? "number" : "" }, button);
   byId("table").tHead.rows[0].append(column.head);
 }
@@ -107,24 +125,29 @@ for (const [name, of] of Object.entries(FACETS)) {
   const values = [...new Set(data.cases.flatMap(of))].filter(Boolean).sort(names.compare);
   form.elements[name].append(...values.map((value) => new Option(value, value)));
 }
-form.addEventListener("input", ({ target }) => change(target.name, target.value));
+form.addEventListener("input", ({ target }) => {
+  const isTyping = target.name === "q" && state.has("q") && target.value !== "";
+  go({ [target.name]: target.value, at: "" }, isTyping ? "replaceState" : "pushState");
+});
 form.addEventListener("submit", (event) => event.preventDefault());
 byId("more").addEventListener("click", () => {
   drawTable(Infinity);
   byId("table").tBodies[0].rows[FIRST_ROWS].querySelector("a").focus();
 });
-dialog.addEventListener("close", () => !dialog.open && cases.has(state.get("case")) && change("case", ""));
+dialog.addEventListener("close", () => !dialog.open && cases.has(state.get("case")) && go({ case: "" }));
 addEventListener("hashchange", readAddress);
 document.addEventListener("click", (event) => {
-  const link = event.target.closest('a[href^="#case="]');
+  const link = event.target.closest('a[href^="#"]');
   if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
-  change("case", new URLSearchParams(link.hash.slice(1)).get("case"), "pushState");
+  follow(link.hash);
 });
 document.addEventListener("keydown", (event) => {
   const row = event.target.closest("#table tbody tr");
   const next = { ArrowDown: row?.nextElementSibling, ArrowUp: row?.previousElementSibling }[event.key]?.querySelector("a");
-  const wanted = next ?? (event.key === "/" && !dialog.open && event.target !== form.elements.q ? form.elements.q : null);
+  const isFree = !dialog.open && !form.contains(event.target) && !(event.ctrlKey || event.metaKey || event.altKey);
+  const fromFilter = event.target === form.elements.q && ["ArrowDown", "Enter"].includes(event.key);
+  const wanted = next ?? (fromFilter ? firstRow() : isFree && { "/": form.elements.q, t: firstRow(), T: firstRow() }[event.key]);
   if (!wanted) return;
   event.preventDefault();
   wanted.focus();

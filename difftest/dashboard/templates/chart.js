@@ -48,7 +48,7 @@ function drawTrend(runs) {
   byId("ratio-chart").append(chart("Cycles over TFLite's", dates, ratios, times, { uprights }));
   const rows = runs.toReversed().map((run) => [
     moment(run.started), whole(run.cases), percent(share(run)), times(run.stock_ratio), times(run.tuned_ratio),
-    run.versions.map(([name, old, now]) => `${name} ${old} → ${now}`).join("; "),
+    run.versions.map(([, words]) => words).join("; "),
   ]);
   byId("runs").append(table(["Run (UTC)", ">Cases", ">At parity", ">stock", ">tuned", "Versions that changed"], rows));
 }

@@ -18,7 +18,7 @@ const orDash = (format) => (value) => (value == null ? "-" : format(value));
 const whole = orDash(wholeNumbers.format);
 const times = orDash((ratio) => `${ratio.toFixed(2)}×`);
 const percent = orDash((share) => `${+(100 * share).toFixed(1)}%`);
-const kib = orDash((bytes) => `${(bytes / 1024).toFixed(1)} KiB`);
+const kib = orDash((bytes) => (bytes < 1024 ? `${bytes} B` : `${(bytes / 1024).toFixed(1)} KiB`));
 const decibels = orDash((figure) => `${figure.toFixed(1)} dB`);
 const moment = (started) => started.slice(0, 16).replace("T", " ");
 const marked = (kind) => (kind ? html("span", { class: "kind", "data-kind": kind }, `${MARKS[kind] ?? ""} ${kind}`.trim()) : "");

@@ -9,10 +9,10 @@ from difftest.execute.u55.geometry import Geometry
 from difftest.execute.u55.memory import SHRAM
 from difftest.execute.u55.work import work_of
 from difftest.formats.commands import DMA, DMA_WAIT, KERNEL_WAIT, Command, bits, operations, read_payload
+from difftest.records.schema import Limit
 from difftest.targets.npu import QUEUED_OPERATIONS, Npu
 from difftest.targets.target import Target
 
-Limit = Literal["macs", "flash", "sram", "overhead"]
 _AREAS: dict[int, Literal["const", "arena", "cache"]] = {0: "const", 2: "cache"}  # by region; the rest are the arena
 _REMEMBERED = 4
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from difftest.backends.executorch.lowering import Lowered
 from difftest.backends.executorch.patches.checked import switched_off
+from difftest.backends.layers import sram_steps
 from difftest.execute.load import load
 from difftest.execute.pte import describe
 from difftest.execute.runtime import missing_kernels
@@ -39,6 +40,7 @@ def measure(
             "file_bytes": len(lowered.pte),
             "missing_kernels": missing_kernels(facts.cpu_ops),
             "layers": lowered.layers,
+            "sram_steps": sram_steps(row for delegate in delegates for row in delegate.vela.layers),
             "copied_bytes": facts.copied_bytes,
             "patches_off": switched_off(),
         }

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from difftest.ir.node import Origin
 from difftest.numerics.score import Score
 from difftest.numerics.slices import SliceScore
 from difftest.records.schema import Io, Leg
@@ -23,6 +24,7 @@ class LegResult:
     slices: list[SliceScore] = field(default_factory=list)
     search_slices: list[SliceScore] = field(default_factory=list)
     pooled_score: Score | None = None  # the reference's, on the unfitted samples and then the calibration ones
+    weight_peaks: dict[Origin, int] = field(default_factory=dict)  # tuned's, for pricing changes to the model
 
 
 def blank_leg() -> Leg:

@@ -19,6 +19,7 @@ from difftest.harness.legs.result import LegResult, describe, failed
 from difftest.ir import ops
 from difftest.ir.graph import Graph
 from difftest.numerics.samples import Batch, Samples, transposed
+from difftest.quantise.nominal import peaks_of
 from difftest.records.schema import Io, Leg
 from difftest.search import accuracy
 from difftest.search.goals import Bounds, Options
@@ -106,6 +107,7 @@ def _with_own_quantiser(plan: Plan, samples: Samples, target: Target, options: O
     peak = peak_tensors(plan.model, lowered)
     return replace(
         result,
+        weight_peaks=peaks_of(plan.model),
         leg={
             **result.leg,
             "accuracy": list(rows.values()),

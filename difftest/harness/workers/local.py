@@ -21,6 +21,7 @@ from difftest.errors import InputError
 from difftest.harness.workers import Done, Failure, Job, Kind, child, health
 from difftest.harness.workers.foreign import ForeignWorker
 from difftest.harness.workers.toolchain import Toolchain
+from difftest.support import progress, stage
 
 _STARTING = threading.Lock()
 
@@ -74,7 +75,7 @@ class _Worker:
         try:
             self._wait(self.prepare(job))
             started = time.perf_counter()
-            return self._wait(self._pool.schedule(child.call, (job, self._stage_file), timeout=timeout))
+            return self._wait(self._pool.schedule(child.call, (job, self._stage_file), timeout=timeout), job.title)
         except TimeoutError:
             return self._lost("timeout", f"no result after {timeout:g} s", started)
         except ProcessExpired as error:
@@ -83,13 +84,16 @@ class _Worker:
         except (BrokenProcessPool, RuntimeError) as error:
             return self._lost("crash", f"the process was lost: {error}", started)
 
-    def _wait(self, future: Future[Any]) -> Any:
+    def _wait(self, future: Future[Any], title: str = "") -> Any:
         # Pebble leaves a future pending when it is stopped, or when the process exits with status 0.
         finished = threading.Event()
         future.add_done_callback(lambda _: finished.set())
         while not finished.wait(0.2):
             if self._stopped:
                 raise CancelledError
+            if title:
+                name, doing = stage.read(self._stage_file)
+                progress.tell(", ".join(filter(None, [title, doing or name])))
             if len(self._context.processes) > 1 and not finished.wait(1):
                 raise ProcessExpired("ended", code=self._context.processes[0].exitcode or 0)
         return future.result()
@@ -98,8 +102,8 @@ class _Worker:
         if self._stopped:
             raise CancelledError
         self._jobs = health.JOBS_PER_WORKER
-        stage = self._stage_file.read_text(encoding="utf-8").partition("\n")[0]
-        return Failure(symptom, stage, message, time.perf_counter() - started, repeatable and stage != "import")
+        name, _ = stage.read(self._stage_file)
+        return Failure(symptom, name, message, time.perf_counter() - started, repeatable and name != "import")
 
     @property
     def is_fit(self) -> bool:

@@ -1,0 +1,75 @@
+"""The job that prices changes to a model, and to its target."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from torch.export import ExportedProgram
+
+from difftest.backends.vela_process import VELA, Figures
+from difftest.frontends.aten.lift import Unliftable, lift
+from difftest.harness.legs.result import LegResult
+from difftest.ir.layout import channels_last
+from difftest.records.schema import Advice
+from difftest.search.goals import Bounds
+from difftest.search.what_if import Program, priced_changes
+from difftest.support import stage
+from difftest.targets.target import TARGETS, Target
+
+_ALL_IN_SRAM = "Sram_Only"
+
+
+def run(program: ExportedProgram, tuned: LegResult, target: Target, bounds: Bounds) -> list[Advice]:
+    stage.enter("advice")
+    try:
+        known = Program(tuned.leg["layers"], tuned.leg["passes"], tuned.weight_peaks)
+        of_model = priced_changes(channels_last(lift(program)), known, target, bounds)
+    except Unliftable:
+        of_model = []
+    tosa = [data for name, data in tuned.files.items() if name.endswith(".tosa")]
+    return [*_best_first(of_model), *_best_first(list(_of_targets(tosa, target)))]
+
+
+def _best_first(found: list[Advice]) -> list[Advice]:
+    return sorted(found, key=lambda each: -each["cycles_saved"])
+
+
+def _others(target: Target) -> Iterator[tuple[Any, str, list[int], Target]]:
+    for macs in (2 * target.macs, target.macs // 2):
+        if (name := f"{target.name.rpartition('-')[0]}-{macs}") in TARGETS:
+            yield "macs", f"an {name}", [macs], replace(target, name=name)
+    if target.memory_of("const") != "Sram" and f"[Memory_Mode.{_ALL_IN_SRAM}]" in target.config_text:
+        yield (
+            "memory",
+            f"the weights in SRAM (--memory-mode {_ALL_IN_SRAM})",
+            [],
+            replace(target, memory_mode=_ALL_IN_SRAM),
+        )
+
+
+def _of_targets(tosa: list[bytes], target: Target) -> Iterator[Advice]:
+    """The very same program, through Vela for another board."""
+
+    def totals(board: Target) -> tuple[int, int, int] | None:
+        parts: list[Figures] = list(filter(None, (VELA.figures(each, board) for each in tosa)))
+        if not parts or len(parts) < len(tosa):
+            return None
+        cycles, stream, sram, flash, scratch, _ = zip(*parts, strict=True)
+        return sum(cycles), sum(stream), board.ram_bytes(max(scratch), max(sram), sum(flash))
+
+    before = totals(target)
+    for kind, words, to, other in _others(target):
+        stage.note(f"pricing {words}")
+        if before and (after := totals(other)):
+            cycles, stream, ram = (old - new for old, new in zip(before, after, strict=True))
+            yield {
+                "kind": kind,
+                "module": "",
+                "source": "",
+                "change": words,
+                "to": to,
+                "cycles_saved": cycles,
+                "stream_cycles_saved": stream,
+                "flash_bytes_saved": 0,
+                "ram_bytes_saved": ram,
+            }

@@ -1,0 +1,110 @@
+"""What matters most about a user's model, in the same words for the terminal and the page."""
+
+from typing import NamedTuple
+
+from difftest.records.schema import Advice, Leg, Record
+from difftest.records.status import why_unusable
+from difftest.report import words
+
+_UNROLLED = ("gru", "lstm", "rnn_tanh", "rnn_relu")
+_LONG_SEQUENCE = 16
+
+
+class Point(NamedTuple):
+    title: str
+    figure: str
+    detail: str
+    tone: str = "plain"
+
+
+def points(record: Record) -> list[Point]:
+    tuned = record["legs"]["tuned"]
+    if tuned["error"]:
+        return []
+    return [_usable(record), _fits(record, tuned), _time(record, tuned), _accuracy(record, tuned)]
+
+
+def _usable(record: Record) -> Point:
+    if why_unusable(record) or record["legs"]["tuned"]["wrong"]:
+        return Point("Usable", "no", "do not ship it", "bad")
+    counts = record["samples"]
+    if counts and counts["synthetic"] and not counts.get("came_quantised"):
+        return Point("Usable", "on synthetic samples", "give --calibration before you ship it", "warn")
+    return Point("Usable", "yes", "it loads, and follows the model on held-out samples", "good")
+
+
+def _fits(record: Record, tuned: Leg) -> Point:
+    needs = f"{words.kib(tuned.get('file_bytes'))} of flash and {words.kib(tuned.get('ram_bytes'))} of RAM"
+    if not record["budgets"]:
+        return Point("Fits", "no budget given", f"it needs {needs}")
+    is_met = all(budget["met"] for budget in record["budgets"].values())
+    return Point("Fits", "yes" if is_met else "no", f"it needs {needs}", "good" if is_met else "bad")
+
+
+def _speed_up(other: Leg, tuned: Leg) -> float:
+    """The lesser of the two counts' gains."""
+    pairs = [(other["cycles"], tuned["cycles"]), (other.get("stream_cycles"), tuned.get("stream_cycles"))]
+    return min(theirs / ours for theirs, ours in pairs if theirs and ours)
+
+
+def _time(record: Record, tuned: Leg) -> Point:
+    time = f"{words.milliseconds(record, tuned)} ms"
+    if count := len(tuned["cpu_ops"]):
+        return Point("Time", time, f"on the NPU, plus {count} operator{'s' * (count > 1)} on the CPU", "warn")
+    ratios = [
+        f"{_speed_up(leg, tuned):.2f} times as fast as {title}"
+        for name, title in (("tflite", "TFLite"), ("stock", "stock ExecuTorch"))
+        if (leg := record["legs"].get(name)) and leg["cycles"] and tuned["cycles"] and not leg["cpu_ops"]
+    ]
+    return Point("Time", time, ", ".join(["all on the NPU", *ratios]))
+
+
+def _accuracy(record: Record, tuned: Leg) -> Point:
+    oracle = "quantised" if record["samples"] and record["samples"].get("came_quantised") else "float"
+    sqnr = f"{words.decibels(tuned['sqnr_db'])} SQNR"
+    if tuned.get("top1") is None:
+        return Point("Accuracy", sqnr, f"against the {oracle} model")
+    return Point(
+        "Accuracy",
+        f"{words.percent(tuned['top1'])} top-1",
+        f"the {oracle} model has {words.percent(record['float_top1'])}; {sqnr}",
+    )
+
+
+def tensors(record: Record) -> list[tuple[str, str]]:
+    """What firmware must know of each input and output."""
+    if (io := record["io"]) is None:
+        return []
+    fed = {state: f"; state, from output {result}" for state, result in io.get("state", [])}
+    lines = [
+        (f"Input {index}", words.describe_tensor(each) + fed.get(index, "")) for index, each in enumerate(io["inputs"])
+    ]
+    return lines + [(f"Output {index}", words.describe_tensor(each)) for index, each in enumerate(io["outputs"])]
+
+
+def is_of_target(advice: Advice) -> bool:
+    return advice["kind"] in ("macs", "memory")
+
+
+def share(record: Record, advice: Advice) -> str:
+    return f"{abs(advice['cycles_saved']) / max(record['legs']['tuned']['cycles'] or 0, 1):.0%}"
+
+
+def priced(record: Record, advice: Advice) -> str:
+    place, saved = words.layer(advice["module"]) or advice["source"], advice["cycles_saved"]
+    price = f"{'saves' if saved >= 0 else 'costs'} {abs(saved):,} cycles ({share(record, advice)})"
+    ram = f", for {words.kib(-advice['ram_bytes_saved'])} more RAM" * (advice["kind"] == "memory")
+    return f"{place}: " * bool(place) + f"{advice['change']} {price}{ram}"
+
+
+def streaming(record: Record) -> str:
+    """Advice for a model whose cycles go on a long recurrence."""
+    tuned = record["legs"]["tuned"]
+    layers = [each for each in tuned.get("layers", []) if each["op"] in _UNROLLED and each.get("input_shapes")]
+    long = [each for each in layers if max(each["input_shapes"][0][:-1]) >= _LONG_SEQUENCE]
+    if 2 * sum(each["cycles"] for each in long) <= (tuned["cycles"] or 0):
+        return ""
+    return (
+        f"Most cycles and commands are the unrolled steps of {long[0]['module'] or long[0]['op']}. If samples come one "
+        "by one, export a single step that takes and returns its state, and call that once for each."
+    )
