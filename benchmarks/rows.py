@@ -12,13 +12,15 @@ from pathlib import Path
 from benchmarks import simulator, timing
 from benchmarks.timing import Unmeasured
 from difftest.formats.pte import PteFile
-from difftest.frontends.sources import Factory, Loaded
+from difftest.frontends.sources import Factory, Loaded, Source
 from difftest.harness.runner import Runner
 from difftest.harness.settings import DEFAULT_TIMEOUT, Settings
+from difftest.harness.suite import read_suites
 from difftest.harness.workers import Done, Failure, Job
 from difftest.harness.workers.local import LocalWorkers
+from difftest.models import CORPUS
 from difftest.records.files import RECORDS, read_records
-from difftest.records.schema import Record
+from difftest.records.schema import Leg, Record
 
 HERE = Path(__file__).parent
 REPEATS = 3
@@ -97,6 +99,53 @@ def mobilenet(folder: Path) -> Figure:
     return Figure(f"{run.seconds:.0f} s, {run.peak_bytes / 2**30:.1f} GiB at the peak")
 
 
+def trained(folder: Path) -> Figure:
+    notes: list[str] = []
+    members, seconds = read_suites([HERE.parent / "suites/mlperf-tiny.toml"], notes), {}
+    for member in members:
+        words = member.source.argument, *member.settings.flags, "--no-cache", "--out", folder
+        seconds[member.source.name] = timing.difftest("compare", *words).seconds
+        _check(read_records(folder / member.source.name)[0])
+    if notes:
+        return Figure("not measured: the networks are absent")
+    return Figure(", ".join(f"`{name}` {each:.0f} s" for name, each in seconds.items()), max(seconds.values()) <= 120)
+
+
+def resnet(folder: Path) -> Figure:
+    samples = "--calibration", f"{HERE / 'networks.py'}:pictures"
+    run = timing.difftest("compare", f"{HERE / 'networks.py'}:resnet18", *samples, "--no-cache", "--out", folder)
+    _check(read_records(folder / "resnet18")[0])
+    text = f"{run.seconds:.0f} s, {run.peak_bytes / 2**30:.1f} GiB at the peak"
+    return Figure(text, run.seconds <= 600 and run.peak_bytes <= 6 << 30)
+
+
+def _tuned(source: Source, folder: Path, *settings: Settings) -> list[tuple[float, Leg]]:
+    """That leg alone, on a warm worker."""
+    found = []
+    with Runner.local(folder / "log", jobs=1, cache=False) as runner:
+        runner.some_legs(CORPUS["relu"], Settings.of(), ["tuned"])
+        for each in settings:
+            started = time.perf_counter()
+            leg = runner.some_legs(source, each, ["tuned"])["tuned"].leg
+            if leg["error"] or leg["wrong"]:
+                raise Unmeasured(leg["error"] or "tuned is wrong")
+            found.append((time.perf_counter() - started, leg))
+    return found
+
+
+def mixed(folder: Path) -> Figure:
+    choices = Settings.of(precision="int8", disable_pass="widen"), Settings.of(min_sqnr=25)
+    (narrow, _), (both, leg) = _tuned(CORPUS["mobilenetv3"], folder, *choices)
+    if "widen" not in leg["passes"]:
+        raise Unmeasured("no tensor was widened")
+    return Figure(f"{both / narrow:.1f} times: {both:.0f} s against {narrow:.0f} s", both <= 3 * narrow)
+
+
+def recurrence(folder: Path) -> Figure:
+    [(seconds, _)] = _tuned(Factory("long_gru", HERE / "networks.py"), folder, Settings.of())
+    return Figure(f"{seconds:.0f} s", seconds < 60)
+
+
 def fuzz(folder: Path) -> Figure:
     words = ("--seed", 0, "--examples", FUZZ_EXAMPLES, "--reduce-seconds", 0, "--no-cache", "--out", folder)
     seconds = timing.difftest("fuzz", *words).seconds
@@ -145,5 +194,9 @@ ROWS = {
     "depth": Row("40 convolutions against 4, all legs, warm", "At most 12 times the time", depth),
     "simulator": Row("One inference of `vww_96_int8` on the simulator", "Under 200 ms", simulate),
     "mobilenet": Row("A cold `difftest compare` of MobileNetV2 at 224 x 224", "None", mobilenet),
+    "trained": Row("A cold `difftest compare` of each MLPerf Tiny network", "At most 2 minutes", trained),
+    "resnet": Row("The same of a ResNet-18, with 200 samples", "At most 10 minutes and 6 GiB", resnet),
+    "mixed": Row("`tuned` for MobileNetV3 with `--min-sqnr 25`", "At most 3 times its int8 search", mixed),
+    "recurrence": Row("`tuned` for a GRU of 100 steps", "Under a minute", recurrence),
     "fuzz": Row("Fuzzed examples, without reduction", "600 an hour on two cores", fuzz),
 }

@@ -64,6 +64,7 @@ FAMILIES = {
     "transposed convolution": [
         case("deconv_k2s2", "blocks.deconv", MEDIUM, out=8, kernel=2, stride=2, fast=True),
         case("deconv_k4s2", "blocks.deconv", MEDIUM, out=8, kernel=4, stride=2, padding=1),
+        case("deconv_odd", "nn.ConvTranspose2d", (1, 8, 16, 16), in_channels=8, out_channels=8, kernel_size=3, stride=2),
         case("deconv_k3s2", "blocks.deconv", (1, 8, 8, 8), out=8, stride=2),
         case("deconv_output_padding", "blocks.deconv", (1, 8, 8, 8), out=8, stride=2, padding=1, output_padding=1),
         case("deconv_s1", "blocks.deconv", SMALL, out=8, padding=1),
@@ -199,6 +200,7 @@ FAMILIES = {
     "attention": [
         case("self_attention", "blocks.self_attention", (1, 8, 16), heads=2),
         case("causal_attention", "blocks.self_attention", (1, 8, 16), heads=2, causal=True),
+        case("masked_by_an_input", "formulas.masked_by_an_input", (1, 2, 8, 16), (1, 1, 1, 16)),
         case("causal_softmax", "blocks.causal_softmax", (1, 2, 8, 8)),
         case("multihead_attention", "blocks.multihead_attention", (1, 8, 16), heads=2),
         case("attention_pool", "blocks.attention_pool", (1, 8, 32)),
@@ -240,6 +242,8 @@ FAMILIES = {
         case("nearest_4x_into_cat", "formulas.upsampled_then_cat", (1, 8, 4, 4), (1, 8, 4, 4), factor=4),
         case("rank5_minus_scalar", "torch.sub", (1, 1, 5, 3, 8), (1, 1, 1, 1, 1)),
         case("strided_slice_into_mul", "formulas.gated_every_fourth", (1, 16, 16, 8)),
+        case("joined_then_parted", "formulas.joined_then_parted", SMALL, Noise(SMALL, 100)),
+        case("dead_channels", "blocks.decayed", SMALL, out=32),
         case("cat_of_unlike_ranges", "formulas.beside_a_larger", SMALL, Noise(SMALL, 100)),
         case("transpose_65538", "torch.transpose", (2, 65538), dim0=0, dim1=1),
         case("mean_of_all", "torch.mean", (1, 3, 20, 24)),

@@ -3,6 +3,7 @@ import operator
 import os
 import pkgutil
 import site
+import sys
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -70,3 +71,44 @@ def lifted():
         return graph, inputs, arranged(outputs, graph.output_permutations)
 
     return prepare
+
+
+@pytest.fixture(scope="session")
+def runner(tmp_path_factory):
+    from difftest.harness.runner import Runner
+
+    with Runner.local(tmp_path_factory.mktemp("runner") / "difftest.log") as started:
+        yield started
+
+
+@pytest.fixture(scope="session")
+def compiled(runner):
+    """`difftest.compile` on warm workers."""
+    from difftest.api import run_on
+
+    return lambda model, example=None, **options: run_on(runner, model, example, **{"reference": False, **options})
+
+
+@pytest.fixture(scope="session")
+def net():
+    """Makes a module of `forward(module, *inputs)` and named layers or buffers."""
+    import torch
+
+    class Net(torch.nn.Module):
+        def __init__(self, function, **parts):
+            super().__init__()
+            self.function = function
+            for name, part in parts.items():
+                (self.register_buffer if isinstance(part, torch.Tensor) else self.add_module)(name, part)
+            self.eval()
+
+        def forward(self, *inputs):
+            return self.function(self, *inputs)
+
+    return Net
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(0)

@@ -3,6 +3,7 @@
 Identity: none; this spends accuracy, down to the bound. Each rounding error is made up for in the weights not yet
 rounded, through the covariance of the layer's inputs (GPTQ, arXiv 2210.17323). Each channel's step, and whether a
 weight is worth its bits, follow from how much the outputs depend on that channel.
+
 Cause: the NPU reads flash at about a byte a cycle. Where the rounding of activations sets a model's error, weights
 of 8 bits have precision that does no good.
 """

@@ -2,6 +2,7 @@
 
 Identity: relu(g x) = g relu(x) for g > 0, so a gain on a channel of one layer can be taken back in the weights of the
 layers that read it. It also passes through pools, sums and concatenations.
+
 Cause: a tensor has one scale, so a weak channel beside a strong one gets few of its 256 steps.
 """
 

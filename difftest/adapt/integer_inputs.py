@@ -2,6 +2,7 @@
 
 Identity: an integer is a real value with a scale of 1, a boolean is such a value above a half, and an embedding is
 a linear layer on the one-hot form of its index.
+
 Cause: both flows leave the cast, the comparison or the gather on the CPU. A `uint8` or `int16` input keeps its type
 and its bytes. Any other becomes `int8`, or `int16` if its values need that.
 """

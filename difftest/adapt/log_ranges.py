@@ -1,6 +1,7 @@
 """Compute the logarithm of a power spectrum in several ranges, and take the largest.
 
 Identity: log(x) = max(log(x), log(min(x, t))), and the same where the terms of x are limited before they are summed.
+
 Cause: a power spans twice as many decibels as its signal, more than 16 bits hold, so the quiet bands round to zero.
 Each range is exact where it is neither limited nor too coarse, and too low elsewhere.
 """

@@ -2,6 +2,7 @@
 
 Identity: none; this spends accuracy, down to the bound. A channel between two layers is replaced by its best linear
 estimate from those that stay, which folds into the second layer's weights.
+
 Cause: trained layers hold channels that nearly repeat others, or on which the outputs hardly depend. The MAC array
 works on eight at once, so it is whole eights that save cycles.
 """

@@ -1,6 +1,7 @@
 """Take an input of unlike quantities in 32 bits, and bring each to its own range on the NPU.
 
 Identity: x = ((x - m) / s) * s + m. The second half folds into the layer that reads it.
+
 Cause: an input has one scale. A pressure in pascals beside a humidity leaves that less than a step even in 16 bits.
 """
 

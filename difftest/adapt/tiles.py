@@ -2,6 +2,7 @@
 
 Identity: a patch of a layer's result is the same layers on the patch's receptive field, which overlaps its
 neighbours'. The copies of a layer share one encoding and one set of weights.
+
 Cause: Vela's cascades shrink only a plain chain of layers, so each residual block holds its whole tensors.
 """
 
@@ -33,7 +34,8 @@ class Tiling(NamedTuple):
 
 def tilings(graph: Graph) -> Iterator[Tiling]:
     """Those around the place where most is held at once."""
-    sizes = _held_bytes(graph)
+    whole_bytes = _whole_bytes(graph)
+    sizes = _held_bytes(graph, whole_bytes)
     held = _held_at_each(graph.nodes, graph, sizes)
     peak = max(held, key=held.__getitem__)
     total = sum(_work(node, node.size) for node in graph.nodes)
@@ -42,14 +44,14 @@ def tilings(graph: Graph) -> Iterator[Tiling]:
         rest = max((size for node, size in held.items() if node not in inside), default=0)
         # Whatever was made before the stretch and is read in it or after it stays throughout.
         before = graph.nodes[: graph.nodes.index(nodes[0])]
-        kept = sum(sizes[x] for x in before if x in graph.outputs or not set(graph.users[x]).issubset(before))
+        kept = sum(whole_bytes[x] for x in before if x in graph.outputs or not set(graph.users[x]).issubset(before))
         for grid in _GRIDS:
             if 2 * grid[0] <= last.shape[1] and (grid[1] == 1 or 2 * grid[1] <= last.shape[2]):
                 boxes = [box for row in _boxes(last, grid) for box in row]
                 plans = plans_for(nodes, {last: boxes[len(boxes) // 2]})
                 counts = {node: math.prod(map(len, plan[0])) for node, plan in plans.items()}
                 shares = {node: sizes[node] * counts.get(node, 0) / node.size for node in nodes}
-                most = kept + sizes[last] + max(_held_at_each(nodes, graph, shares).values())
+                most = kept + whole_bytes[last] + max(_held_at_each(nodes, graph, shares).values())
                 extra = sum(_work(node, count * len(boxes) - node.size) for node, count in counts.items())
                 yield Tiling(nodes, grid, max(most, rest), 1 + extra / total)
 
@@ -87,13 +89,21 @@ def _is_fused(node: Node, graph: Graph) -> bool:
     return bool(node.inputs) and isinstance(graph.only_user(node), ops.Clamp | ops.Lookup | ops.Reshape | ops.Concat)
 
 
-def _held_bytes(graph: Graph) -> dict[Node, float]:
-    bits, sizes = bits_of(graph), dict[Node, float]()
-    for node in graph.nodes:
-        depth = node.shape[-1] if node.rank else 1
-        size = node.size * bits[node] / 8 * (-(-depth // LANES) * LANES / depth if node.inputs else 1)
+def _whole_bytes(graph: Graph) -> dict[Node, float]:
+    """Between layers, channels are stored in blocks."""
+    sizes = dict[Node, float]()
+    for node, bits in bits_of(graph).items():
+        depth = node.shape[-1] if node.rank and not isinstance(node, ops.Input | ops.Reshape) else LANES
+        sizes[node] = node.size * bits / 8 * -(-depth // LANES) * LANES / depth * (not isinstance(node, ops.Const))
+    return sizes
+
+
+def _held_bytes(graph: Graph, whole_bytes: dict[Node, float]) -> dict[Node, float]:
+    sizes = dict[Node, float]()
+    for node, size in whole_bytes.items():
         cascades = node.inputs and isinstance(graph.only_user(node), ops.Windowed)
         is_stored = not isinstance(node, ops.Const | ops.Slice) and not _is_fused(node, graph)
+        is_stored &= not (isinstance(node, ops.Reshape) and isinstance(node.inputs[0], ops.Input))
         sizes[node] = size * (_CASCADED if cascades else 1) * is_stored
     return sizes
 

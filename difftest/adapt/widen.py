@@ -1,6 +1,7 @@
 """Give chosen tensors 16 bits, inputs and outputs among them.
 
 Identity: none is needed; only encodings change.
+
 Cause: a few tensors of a wide range, or with unlike quantities side by side, can set the accuracy of a whole model.
 The NPU reads 16 bits at half the speed, so the search widens the fewest that reach the bound.
 """

@@ -4,17 +4,21 @@ import re
 import sys
 from pathlib import Path
 
+from difftest import adapt
 from difftest.nightly import baseline, files
 from difftest.passes import PASSES
-from difftest.passes.base import Pass
 from difftest.records.schema import Leg, Record
 from difftest.report import words
 
 PAGE = Path(__file__).parents[2] / "docs" / "passes.md"
 _HEAD = """# Passes
 
-The search tries these in order, and keeps one only where the compiled program is better. `--disable-pass NAME` leaves
-one out. The figures are from `results/baseline.jsonl`: {count} cases on `{target}`.
+The search tries these in order. One that the NPU needs, or that steers round a compiler's fault, is applied wherever
+it matches, and so is one that only takes work away. Any other is kept only where Vela and the
+[timing model](timing.md) price the graph better with it. The [last few](#changes-that-depend-on-samples-or-a-budget)
+depend on the samples or on a budget. `--disable-pass NAME` leaves any of them out.
+
+The figures are from `results/baseline.jsonl`: {count} cases on `{target}`.
 
 A pass's best case is the one where it saved the most cycles itself, or else where `stock` does worst. The `tuned`
 figures are those of all the passes that the case keeps. Cycles leave out CPU operators.
@@ -45,18 +49,21 @@ def render(records: list[Record]) -> str:
     for name, kept in cases.items():
         lines.append(f"| [`{name}`](#{name}) | {len(kept)} | " + (f"`{kept[0]['case']}` |" if kept else "none |"))
     for each in PASSES:
-        lines += _section(each, cases[each.name])
+        lines += _section(each.name, each.doc, cases[each.name])
+    lines += ["", "# Changes that depend on samples or a budget"]
+    for name, doc in adapt.descriptions().items():
+        lines += _section(name, doc, keeping(name, records))
     return "\n".join(lines) + "\n"
 
 
-def _section(rewrite: Pass, kept: list[Record]) -> list[str]:
+def _section(name: str, text: str, kept: list[Record]) -> list[str]:
     # Outside code spans, a docstring's asterisks and angle brackets are arithmetic.
-    doc = re.sub(r"(`[^`]*`)|([*<])", lambda found: found[1] or f"\\{found[2]}", rewrite.doc.strip())
-    lines = ["", f"## {rewrite.name}", "", re.sub(r"^(Identity|Cause):", r"**\1:**", doc, flags=re.MULTILINE)]
+    doc = re.sub(r"(`[^`]*`)|([*<])", lambda found: found[1] or f"\\{found[2]}", text.strip())
+    lines = ["", f"## {name}", "", re.sub(r"^(Identity|Cause):", r"**\1:**", doc, flags=re.MULTILINE)]
     if not kept:
         return lines
     best = kept[0]
-    gain = next(each["gain"] for each in best["legs"]["tuned"]["kept"] if each["name"] == rewrite.name)
+    gain = next(each["gain"] for each in best["legs"]["tuned"]["kept"] if each["name"] == name)
     lines += ["", f"On `{best['case']}`: {gain}.", "", "| Leg | CPU operators | Cycles | SRAM | SQNR |"]
     lines.append("| --- | ---: | ---: | ---: | ---: |")
     return lines + [f"| `{leg}` | {_cells(best['legs'][leg])} |" for leg in ("stock", "tuned")]

@@ -192,9 +192,9 @@ def _bytes(size: int | str | None, option: str) -> int | None:
 def _known_passes(names: Sequence[str]) -> tuple[str, ...]:
     if not names:
         return ()
-    from difftest.passes import PASSES
+    from difftest.passes import PASSES, RETIRED
 
     known = sorted({*(each.name for each in PASSES), *adapt.NAMES})
-    if unknown := [name for name in names if name not in known]:
+    if unknown := [name for name in names if name not in (*known, *RETIRED)]:
         raise InputError(f"unknown pass {unknown[0]!r}; known: {', '.join(known)}")
     return tuple(sorted(set(names)))

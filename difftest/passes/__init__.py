@@ -12,8 +12,9 @@ _ORDER = """
     join_convolutions shuffle_as_convolution polyphase_deconvolution resize_as_convolution argmax_on_npu
     split_pools staged_reductions products_as_convolutions scales_as_depthwise
     gather_taps fold_width fold_rows fold_dilation legal_convolutions slices_and_joins
-    isolate_windows fuse_activations sums_by_convolution stage_constants pack_lanes share_views fast_copies
+    isolate_windows fuse_activations sums_by_convolution pack_lanes share_views fast_copies
     work_in_place unpadded_storage separate_scales wide_intermediates
 """
+RETIRED = ("stage_constants",)  # It gained in Vela's estimate alone. Scripts may still switch it off.
 _MODULES = {module.name.rpartition(".")[2]: module.name for module in walk_packages(__path__, f"{__name__}.")}
 PASSES: list[Pass] = [import_module(_MODULES[name]).PASS for name in _ORDER.split()]

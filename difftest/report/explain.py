@@ -18,7 +18,7 @@ STAGES = {
 }
 
 
-@dataclass
+@dataclass(eq=False)
 class LayerRow:
     """One call of a module or a source line. Legs fuse and name operators differently, so those are not the key."""
 
@@ -61,25 +61,31 @@ class LayerRow:
 def layer_rows(record: Record) -> list[LayerRow]:
     """In tuned's order. Each leg's column sums to its cycles."""
     rows: dict[tuple[str, str, int, str], LayerRow] = {}
-    legs = words.legs_of(record)
+    legs, ordered = words.legs_of(record), list[LayerRow]()
     for name, leg in reversed(legs.items()):
+        fresh: list[LayerRow] = []
         for layer in _all_layers(leg):
             module, source, op = layer["module"], layer["source"], layer["op"] or "other"
             call = layer.get("call", 0) * bool(module or source)
-            row = rows.setdefault(
-                (module, source, call, "" if module or source else op), LayerRow(module, source, call)
-            )
+            if (key := (module, source, call, "" if module or source else op)) not in rows:
+                rows[key] = LayerRow(module, source, call)
+                fresh.append(rows[key])
+            row = rows[key]
             if row.cycles.keys() <= {name}:
                 row.ops += [op] * (op not in row.ops)
                 row.layers.append(layer)
+            elif fresh:  # A row that an earlier leg lacks goes before the next one that they share.
+                at = ordered.index(row)
+                ordered[at:at], fresh = fresh, []
             row.cycles[name] = row.cycles.get(name, 0) + layer["cycles"]
             row.macs[name] = row.macs.get(name, 0) + layer["macs"]
+        ordered += fresh
     for name, leg in legs.items():
         for each in leg["cpu_ops"]:
             key = each["module"], each.get("source", ""), 0, ""
             if key in rows and not advice.is_conversion(each["op"]):
                 rows[key].on_cpu.add(name)
-    return sorted(rows.values(), key=lambda row: row.name == ADDED)
+    return sorted(ordered, key=lambda row: row.name == ADDED)
 
 
 class Block(NamedTuple):

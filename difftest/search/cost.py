@@ -30,7 +30,7 @@ class Pricer:
     """Graphs of the same structure cost one call of Vela between them."""
 
     def __init__(self, target: Target, passes: Sequence[Pass], unplanned_io: bool = False) -> None:
-        self._target, self._passes, self._unplanned_io = target, passes, unplanned_io
+        self.target, self._passes, self._unplanned_io = target, passes, unplanned_io
         self._known: dict[bytes, Cost] = {}
 
     def __call__(self, graph: Graph) -> Cost:
@@ -44,12 +44,12 @@ class Pricer:
         cpu_ops = sum(not is_primitive(node) and not isinstance(node, ops.Reshape) for node in graph.nodes)
         if (tosa := sketch(model)) is None:
             return Cost(cpu_ops)
-        figures = VELA.figures(tosa, self._target)
+        figures = VELA.figures(tosa, self.target)
         handicap = sum(node.inputs[0].size for node in graph.nodes if isinstance(node, ops.AvgPool))
         if figures is None:
             return Cost(_REFUSED)
         planned = 0 if self._unplanned_io else planned_bytes(graph)
-        ram = self._target.ram_bytes(figures.scratch_bytes, figures.sram_bytes, figures.flash_bytes) + planned
+        ram = self.target.ram_bytes(figures.scratch_bytes, figures.sram_bytes, figures.flash_bytes) + planned
         file = figures.flash_bytes + figures.command_bytes + _CONTAINER_BYTES
         return Cost(cpu_ops, figures.cycles, figures.sram_bytes, ram, file, handicap, figures.stream_cycles)
 

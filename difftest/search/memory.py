@@ -1,6 +1,7 @@
 """Tiling a graph until it fits its budget of RAM, or needs the least."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 
 from difftest.adapt.tiles import Tiling, tiled, tilings
 from difftest.ir.graph import Graph
@@ -12,10 +13,14 @@ from difftest.support import stage
 
 MOST_SLOWDOWN = 1.5  # unless a slower program is the only one that fits the budget
 _ROUNDS, _MOST_PRICED = 3, 7
+_PATCH_WORK = 0.005  # each has its own commands, and reads the weights again
 _LEAST_SAVING = 0.97
 
 
-def least_ram(graph: Graph, passes: Sequence[Pass], price: Pricer, objective: Objective, cycles: int) -> Graph:
+Rank = Callable[[Cost], tuple[float, ...]]
+
+
+def ranking(objective: Objective, cycles: int) -> Rank:
     """`cycles` are those of the graph with all the RAM that it wants."""
     budget = objective.bounds.sram_budget or 0
 
@@ -32,6 +37,11 @@ def least_ram(graph: Graph, passes: Sequence[Pass], price: Pricer, objective: Ob
             cost.ram_bytes * cost.time**0.1,
         )
 
+    return rank
+
+
+def least_ram(graph: Graph, passes: Sequence[Pass], price: Pricer, objective: Objective, rank: Rank) -> Graph:
+    budget = objective.bounds.sram_budget or 0
     for _ in range(_ROUNDS):
         now = price(graph)
         if now.ram_bytes <= budget and objective.goal != "ram":
@@ -40,8 +50,7 @@ def least_ram(graph: Graph, passes: Sequence[Pass], price: Pricer, objective: Ob
         for tiling in _promising(list(tilings(graph))):
             stage.note(f"pricing {tiling.grid[0]} x {tiling.grid[1]} tiles")
             found.append(settle(tiled(graph, tiling), passes))
-            if price(found[-1]).ram_bytes <= budget and objective.goal != "ram":
-                break
+            price(found[-1])
         best = min(found, key=lambda each: rank(price(each)))
         if price(best).ram_bytes > max(_LEAST_SAVING * now.ram_bytes, budget):
             break
@@ -52,7 +61,7 @@ def least_ram(graph: Graph, passes: Sequence[Pass], price: Pricer, objective: Ob
 def _promising(found: list[Tiling]) -> list[Tiling]:
     """The least work first, each with a clearly lower peak than the one before."""
     front: list[Tiling] = []
-    for tiling in sorted(found, key=lambda each: (each.work, each.peak_bytes)):
+    for tiling in sorted(found, key=lambda each: (each.work + _PATCH_WORK * math.prod(each.grid), each.peak_bytes)):
         if tiling.work < 2 * MOST_SLOWDOWN and (not front or tiling.peak_bytes < 0.96 * front[-1].peak_bytes):
             front.append(tiling)
     spread = {round(at * (len(front) - 1) / (_MOST_PRICED - 1)) for at in range(_MOST_PRICED)}

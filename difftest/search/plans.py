@@ -15,7 +15,7 @@ from difftest.ir.text import content_key
 from difftest.numerics.samples import Samples
 from difftest.passes import PASSES
 from difftest.passes.base import Kind, Pass, applied
-from difftest.search import accuracy
+from difftest.search import accuracy, memory
 from difftest.search.cost import Pricer, planned_bytes
 from difftest.search.goals import Bounds, Options
 from difftest.search.greedy import Search
@@ -35,6 +35,7 @@ _OPTIONAL = (Kind.FOLDS, Kind.SPEEDS)
 _AIM_ABOVE_DB = 0.4
 _AIM_BELOW_IDEAL_DB = 6.0
 _BASELINE_SLACK_DB, _BASELINE_SLACK = 1.0, 1.1
+_RESHAPING = ("pack_lanes", "share_views", "sums_by_convolution", "work_in_place", "unpadded_storage")
 _FAR_OVER_BUDGET = 0.05
 _ADAPTATIONS = {
     "integer_inputs": (with_integer_inputs, "takes integers to the NPU as they are"),
@@ -74,9 +75,18 @@ class Planner:
         for plan in self._or_plainer(sorted(self._found(), key=self._rank)):
             if content_key(plan.graph) not in seen and self._keeps_function(plan.graph):
                 seen.add(content_key(plan.graph))
-                plan = self._refiner.sharpened(plan, self._repaired)
-                plan = self._refiner.tiled(plan, lambda: self._unbounded(plan.graph).cycles)  # noqa: B023  Called at once.
-                yield self._refiner.spent(plan)
+                plan, refiner = self._refiner.sharpened(plan, self._repaired), self._refiner
+                if refiner.needs_tiles(plan):
+                    plan, refiner = self._tiled(plan)
+                yield refiner.spent(plan)
+
+    def _tiled(self, plan: Plan) -> tuple[Plan, Refiner]:
+        """With the refiner whose options for Vela suit it. Told to save RAM, Vela makes small tiles very slow."""
+        plain = self._refiner.sharpened(self._for_tiles(), self._repaired)
+        rank, refiners = memory.ranking(self.objective, self._unbounded(plain.graph).cycles), [self._refiner]
+        if self._options.goal == "ram":
+            refiners.append(replace(self._refiner, price=self._unbounded, target=self._unbounded.target))
+        return min(((each.tiled(plan, plain, rank), each) for each in refiners), key=lambda each: rank(each[0].cost))
 
     def _found(self) -> list[Plan]:
         quick = self._searched(Search(self.passes, self.price, self._aim))
@@ -94,6 +104,11 @@ class Planner:
         search = Search(self.passes, self.price, self._aim)
         search.journal = self._journal.copy()
         yield self._plan(search.run(self.start, kinds=[Kind.FOLDS]), search.journal)
+
+    def _for_tiles(self) -> Plan:
+        """Searched with all the RAM that it wants, but without the reshapes that a patch cannot be traced through."""
+        passes = [each for each in self.passes if each.name not in _RESHAPING]
+        return self._searched(Search(passes, self._unbounded, Objective(Bounds())))
 
     def _keeps_function(self, graph: Graph) -> bool:
         return accuracy.keeps_function(graph, self.start, self.samples.search)

@@ -1,7 +1,8 @@
 """From a searched graph to a plan: first its accuracy is won, then its RAM is cut, and what is spare is spent."""
 
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from difftest.adapt.even_channels import evened
 from difftest.adapt.widen import widened
@@ -38,6 +39,7 @@ class Plan:
     score: Score  # on the search samples
     cost: Cost
     journal: Journal
+    target: Target | None = None  # with the options that Vela priced it under, once it is finished
 
 
 @dataclass(frozen=True)
@@ -78,16 +80,16 @@ class Refiner:
         best = min(found, key=lambda each: (round(max(-self.margin(each.model), 0)), each.cost.time))
         return best if self._is_worth(plan, best) else plan
 
-    def tiled(self, plan: Plan, unbounded_cycles: Callable[[], int]) -> Plan:
-        budget = self.objective.bounds.sram_budget
-        if "tiles" in self.options.disabled or not (
-            self.options.goal == "ram" or (budget and plan.cost.ram_bytes > budget)
-        ):
+    def needs_tiles(self, plan: Plan) -> bool:
+        budget = self.objective.bounds.sram_budget or math.inf
+        return "tiles" not in self.options.disabled and (self.options.goal == "ram" or plan.cost.ram_bytes > budget)
+
+    def tiled(self, plan: Plan, plain: Plan, rank: memory.Rank) -> Plan:
+        """`plain` in tiles, if that is better than `plan`."""
+        graph = memory.least_ram(plain.graph, self.passes, self.price, self.objective, rank)
+        if graph is plain.graph or rank(self.price(graph)) >= rank(plan.cost):
             return plan
-        graph = memory.least_ram(plan.graph, self.passes, self.price, self.objective, unbounded_cycles())
-        if graph is plan.graph:
-            return plan
-        made = self._planned(graph, plan.journal)
+        made = self._planned(graph, plain.journal)
         saved, spent = plan.cost.ram_bytes - made.cost.ram_bytes, made.cost.cycles - plan.cost.cycles
         nodes = [
             node for node in graph.nodes if isinstance(node.request.scale, tuple) and node.request.scale[0] == "tile"
@@ -97,11 +99,10 @@ class Refiner:
 
     def spent(self, plan: Plan) -> Plan:
         """Only real samples show how much accuracy is spare."""
-        if not self.samples.are_real or plan.graph.came_quantised:
-            return plan
-        if "widen" not in self.options.disabled:
-            plan = self._cheaply_widened(plan)
-        return plan if "coarse_weights" in self.options.disabled else self._compressed(plan)
+        if self.samples.are_real and not plan.graph.came_quantised:
+            plan = plan if "widen" in self.options.disabled else self._cheaply_widened(plan)
+            plan = plan if "coarse_weights" in self.options.disabled else self._compressed(plan)
+        return replace(plan, target=self.target)
 
     def _cheaply_widened(self, plan: Plan) -> Plan:
         """Where a tensor is tiny, or its reader waits for flash anyway, 16 bits win accuracy for next to nothing."""

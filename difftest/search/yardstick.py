@@ -23,6 +23,7 @@ _MACS_A_VALUE = 300  # what rounding a value costs the simulation
 _MOST_COPIES = 4  # of each sample, shifted
 _SURE = 2.0  # standard errors
 _COMPILED_DB = 0.2  # what the compilers' own rounding may cost
+_UNSEEN_DB = 0.7  # that, and the clipping of values that no sample here has
 _SHIFTED_SLACK_DB = 1.0
 
 
@@ -84,8 +85,8 @@ class Yardstick:
         """By the user's own bounds."""
         floor, most, margins = self._options.min_sqnr, self._options.max_loss, []
         if floor is not None:
-            margins += [part.sqnr_db - _SURE * part.error_db - _COMPILED_DB - floor for part in self.slices(model)]
-            margins += [part.sqnr_db - _COMPILED_DB - floor for part in self._unfitted_slices(model)]
+            margins += [part.sqnr_db - _SURE * part.error_db - _UNSEEN_DB - floor for part in self.slices(model)]
+            margins += [part.sqnr_db - part.error_db - _COMPILED_DB - floor for part in self._unfitted_slices(model)]
             outputs = score(self._pooled.outputs, self._outputs(model)).outputs
             margins += [each.sqnr_db - floor for each in outputs if each.is_integer]
         if most is not None:

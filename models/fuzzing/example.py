@@ -10,10 +10,10 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from . import elementwise, layers, movement, windows
+from . import deployed, elementwise, layers, movement, windows
 from .kind import Invalid, Params, Value, require
 
-KINDS = {kind.name: kind for family in (windows, layers, elementwise, movement) for kind in family.KINDS}
+KINDS = {kind.name: kind for family in (windows, layers, elementwise, movement, deployed) for kind in family.KINDS}
 MOST_ELEMENTS = 600_000
 _MOST_AXES = 5
 _LARGEST_VALUE = 1e5

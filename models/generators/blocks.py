@@ -187,3 +187,10 @@ def least_of_conv_into_cat(shape: Shape, out: int) -> nn.Module:
 
 def channels_times_matrix(shape: Shape, out: int) -> nn.Module:
     return Apply(lambda x, y, mix: mix(x).exp() @ y, mix=conv(shape, out, kernel=1))
+
+
+def decayed(shape: Shape, out: int) -> nn.Module:
+    """Half of the hidden channels have no weights left, as after training with weight decay."""
+    first = nn.Conv2d(shape[1], out, 3, padding=1)
+    first.weight.data[::2] = 0
+    return nn.Sequential(first, nn.ReLU(), nn.Conv2d(out, shape[1], 1))

@@ -178,3 +178,12 @@ def operand_and_maximum(a: Tensor, b: Tensor, offset: Tensor) -> tuple[Tensor, T
 def flat_and_transposed(x: Tensor) -> tuple[Tensor, Tensor]:
     rows = x.tanh().reshape(1, -1, 3)
     return rows, rows.transpose(1, 2).sigmoid()
+
+
+def masked_by_an_input(scores: Tensor, hidden: Tensor) -> Tensor:
+    return scores.masked_fill(hidden > 0.7, -1e9).softmax(-1)
+
+
+def joined_then_parted(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    both = torch.cat([x, y], 1)
+    return both[:, : x.shape[1]].tanh(), both[:, x.shape[1] :].abs()

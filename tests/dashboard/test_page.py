@@ -1,6 +1,7 @@
 """The dashboard in a real browser, and its Markdown summary."""
 
 import copy
+import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -35,7 +36,10 @@ def reviewed():
     hostile["legs"]["stock"] |= {"error": HOSTILE, "stage": "vela", "sqnr_db": float("nan")}
     hostile["legs"]["tuned"]["layers"][0]["module"] = HOSTILE
     finding = dict.fromkeys(("bucket", "leg", "symptom", "message", "command"), HOSTILE) | {"count": 1}
-    now = replace(run, records=[hostile, case("alpha", 900), case("beta", 20_000)], findings=[finding])
+    alpha = case("alpha", 900)
+    alpha["legs"]["tflite"] |= {"wrong": True, "fault": "vela"}
+    alpha["legs"]["stock"]["cpu_ops"] = [{"op": "erf", "module": "act", "reason": "no table"}]
+    now = replace(run, records=[hostile, alpha, case("beta", 20_000)], findings=[finding])
     return review(now, before.records, [replace(Entry.of(before), id="0")], [HOSTILE])
 
 
@@ -110,6 +114,61 @@ def test_hostile_text_stays_text_and_its_links_work(page):
     expect(page.get_by_role("dialog")).to_contain_text(f"stock failed at vela: {HOSTILE}")
     expect(page.locator("#findings")).to_contain_text(HOSTILE)
     assert (page.locator("img").count(), page.evaluate("window.hacked")) == (0, None)
+
+
+@pytest.mark.parametrize(
+    ("trouble", "name", "reason"),
+    [
+        ("tflite is wrong", "alpha", "tflite is wrong: Vela broke it"),
+        ("stock uses the CPU", "alpha", "no table"),
+        ("stock fails", HOSTILE, "stock failed at vela"),
+    ],
+)
+def test_each_trouble_has_a_count_a_filter_and_its_reason(page, trouble, name, reason):
+    page.get_by_role("link", name=f"{trouble}: 1").click()
+    expect(page.locator(ROWS)).to_have_text([name])
+    page.locator(f"{ROWS} a").click()
+    expect(page.get_by_role("dialog")).to_contain_text(reason)
+
+
+def test_links_keep_the_filter_and_back_retraces_each_view(page):
+    page.locator("[name=verdict]").select_option("parity")
+    for _ in range(2):
+        page.get_by_role("link", name="Findings").click()
+    page.locator(f"{ROWS} a").first.click()
+    copied = page.get_by_role("button", name="Copy link").get_attribute("data-copy")
+    page.get_by_role("button", name="Close").click()
+    page.wait_for_function("!location.hash.includes('case=')")
+    views = []
+    for _ in range(4):
+        page.go_back()
+        views.append(page.url.partition("#")[2])
+    assert views == ["verdict=parity&at=findings&case=alpha", "verdict=parity&at=findings", "verdict=parity", ""]
+    expect(page.locator(ROWS)).to_have_count(3)
+    reopen(page, copied)
+    expect(page.locator("#case-name")).to_contain_text("alpha")
+    expect(page.locator(ROWS)).to_have_text(["alpha", "beta"])
+
+
+def test_the_table_is_two_keys_away_and_keeps_its_names_on_a_phone(page):
+    page.set_viewport_size({"width": 390, "height": 800})
+    for key in ("Tab", "Enter"):
+        page.keyboard.press(key)
+    expect(page.locator(f"{ROWS} a").first).to_be_focused()
+    assert page.locator(".tall:has(#table)").evaluate("(box) => (box.scrollLeft = 9999, box.scrollLeft)") > 300
+    assert 0 < page.locator(ROWS).last.bounding_box()["x"] < 40
+
+
+def test_known_gaps_are_gaps_and_the_words_are_explained(browser, tmp_path):
+    run = runs.load(files.committed(BASELINE))
+    (tmp_path / "index.html").write_text(render(review(run, [], [], [])), encoding="utf-8")
+    page = browser.new_page()
+    page.goto(f"{(tmp_path / 'index.html').as_uri()}#verdict=gap")
+    expect(page.locator(ROWS)).to_have_count(sum(record["verdict"] == "gap" for record in run.records))
+    page.get_by_text("What the words mean").click()
+    assert "Signal to quantisation noise" in page.inner_text("main")
+    assert re.findall(r"→ none|\b0\.0 KiB", page.inner_text("main")) == []
+    page.close()
 
 
 def test_a_link_to_an_absent_case_says_so(page):

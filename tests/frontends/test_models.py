@@ -113,12 +113,6 @@ def test_source_text_is_a_factory_too():
     assert load.load(FactoryText("made", text), Data()).facts.operators == ["tanh"]
 
 
-COUNTER = """class C(nn.Module):
-  def __init__(self): super().__init__(); self.register_buffer("n", torch.zeros(1))
-  def forward(self, x): return x + self.n.add_(1)
-def net(): return C(), x"""
-
-
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
@@ -131,7 +125,6 @@ def net(): return C(), x"""
         ("def net(): return nn.Linear(5, 2), x", "cannot trace"),
         ("def net(): return nn.Linear(20000, 20000, device='meta'), x", "limit is 128,000,000"),
         ("def net(): return nn.Upsample(scale_factor=5000), torch.ones(1, 1, 8, 8)", "limit is 64,000,000"),
-        (COUNTER, "changes its buffers"),
     ],
 )
 def test_a_bad_factory_is_named(tmp_path, text, cause):
@@ -156,17 +149,15 @@ def test_a_bad_file_is_named(tmp_path):
         parse_model(str(path))
 
 
-def test_a_quantised_model_is_refused():
-    import torch.ao.quantization.fx._decomposed
-
+def test_a_model_quantised_in_another_form_is_refused():
     class Quantised(nn.Module):
         def forward(self, x):
-            return torch.ops.quantized_decomposed.quantize_per_tensor(x, 0.1, 0, -128, 127, torch.int8)
+            return torch.fake_quantize_per_tensor_affine(x, 0.1, 0, -128, 127)
 
     exported = torch.export.export(Quantised(), (image(),))
-    with pytest.raises(InputError, match="already quantised"):
+    with pytest.raises(InputError, match="convert_pt2e"):
         limits.check_program(exported)
-    with pytest.raises(InputError, match="already quantised"):
+    with pytest.raises(InputError, match="convert_pt2e"):
         program.read(program.saved(exported))
 
 

@@ -21,6 +21,10 @@ def drawn(example, count=64):
     return draw_like(np.asarray(example), count, np.random.default_rng(1))
 
 
+def read_samples(path, examples, names):
+    return given.read_samples(Data(path), examples, names).inputs
+
+
 def test_synthetic_samples_keep_the_examples_range_and_moments():
     rng = np.random.default_rng(0)
     for example in (
@@ -63,19 +67,19 @@ def test_every_way_to_save_samples_reads_the_same(tmp_path):
     for index, each in enumerate(DATA):
         np.save(tmp_path / f"folder/{index}.npy", each if index % 2 else each[None])
     for name in ("batch.npy", "stacked.npy", "named.npz", "folder"):
-        [samples] = given.read_samples(tmp_path / name, [EXAMPLE], ["x"])
+        [samples] = read_samples(tmp_path / name, [EXAMPLE], ["x"])
         np.testing.assert_array_equal(samples, DATA[:, None].astype(np.float32), strict=True)
 
 
 def test_several_inputs_go_by_name(tmp_path):
     path = tmp_path / "both.npz"
     np.savez(path, b=DATA + 9, a=DATA)
-    a, b = given.read_samples(path, [EXAMPLE] * 2, ["a", "b"])
+    a, b = read_samples(path, [EXAMPLE] * 2, ["a", "b"])
     assert a.mean() < 1 < b.mean()
     for arrays, cause in [({"a": DATA}, "each of a, b"), ({"a": DATA, "b": DATA[:5]}, "12 for a, 5 for b")]:
         np.savez(path, **arrays)
         with pytest.raises(InputError, match=cause):
-            given.read_samples(path, [EXAMPLE] * 2, ["a", "b"])
+            read_samples(path, [EXAMPLE] * 2, ["a", "b"])
 
 
 @pytest.mark.parametrize(
@@ -93,7 +97,7 @@ def test_several_inputs_go_by_name(tmp_path):
 def test_bad_samples_are_named(tmp_path, array, cause):
     np.save(tmp_path / "x.npy", array)
     with pytest.raises(InputError, match=cause):
-        given.read_samples(tmp_path / "x.npy", [EXAMPLE], ["x"])
+        read_samples(tmp_path / "x.npy", [EXAMPLE], ["x"])
 
 
 CLASSES = [2, 0, 3, 1, 0, 2] * 10
@@ -160,7 +164,7 @@ def test_bad_labels_are_named(tmp_path, content, cause):
 
 def test_extra_arrays_are_passed_over(tmp_path):
     np.savez(tmp_path / "set.npz", labels=np.arange(12), images=DATA, mean=DATA.mean())
-    assert given.read_samples(tmp_path / "set.npz", [EXAMPLE], ["x"])[0].shape == (12, *EXAMPLE.shape)
+    assert read_samples(tmp_path / "set.npz", [EXAMPLE], ["x"])[0].shape == (12, *EXAMPLE.shape)
 
 
 def test_any_damage_to_a_header_is_bad_input(tmp_path):
@@ -170,7 +174,7 @@ def test_any_damage_to_a_header_is_bad_input(tmp_path):
     for position, byte in itertools.product(range(80), b"\0(\n'9"):
         (tmp_path / "x.npy").write_bytes(whole[:position] + bytes([byte]) + whole[position + 1 :])
         try:
-            given.read_samples(tmp_path / "x.npy", [EXAMPLE], ["x"])
+            read_samples(tmp_path / "x.npy", [EXAMPLE], ["x"])
         except InputError:
             refused += 1
     assert refused > 300

@@ -6,7 +6,6 @@ import torch
 from torch import nn
 
 from difftest.api import run_on
-from difftest.harness.runner import Runner
 from difftest.pytest_plugin import Checks
 from difftest.records.status import can_ship
 
@@ -21,13 +20,7 @@ class Net(nn.Module):
         return self.body(self.a(x), self.b(x))
 
 
-@pytest.fixture(scope="module")
-def runner(tmp_path_factory):
-    with Runner.local(tmp_path_factory.mktemp("usable") / "difftest.log") as started:
-        yield started
-
-
-def compiled(runner, body, outputs=6, **options):
+def built(runner, body, outputs=6, **options):
     return run_on(runner, Net(body, outputs=outputs), torch.randn(1, 12), reference=False, **options)
 
 
@@ -44,7 +37,7 @@ def compiled(runner, body, outputs=6, **options):
     ids=["packed", "scaled", "offset", "offsets", "nan", "kernel"],
 )
 def test_a_useless_program_says_why_and_its_header_leads_with_that(runner, tmp_path, body, reason):
-    record = compiled(runner, body, out=tmp_path)
+    record = built(runner, body, out=tmp_path)
     assert (record["usable"]["ok"], can_ship(record)) == (False, False)
     assert reason in " ".join(record["usable"]["reasons"])
     assert "NOT USABLE" in (tmp_path / "Net/model.h").read_text().splitlines()[0]
@@ -60,12 +53,12 @@ def test_a_useless_program_says_why_and_its_header_leads_with_that(runner, tmp_p
     ids=["softmax", "sigmoid", "features"],
 )
 def test_classes_that_never_fire_are_no_fault(runner, body):
-    assert compiled(runner, body, outputs=1000)["usable"] == {"ok": True, "reasons": []}
+    assert built(runner, body, outputs=1000)["usable"] == {"ok": True, "reasons": []}
 
 
 def test_the_users_floor_replaces_the_default(runner):
-    assert compiled(runner, lambda a, b: a + 3e6, min_sqnr=-200)["usable"]["ok"]
-    [reason] = compiled(runner, lambda a, b: a, min_sqnr=110)["usable"]["reasons"]
+    assert built(runner, lambda a, b: a + 3e6, min_sqnr=-200)["usable"]["ok"]
+    [reason] = built(runner, lambda a, b: a, min_sqnr=110)["usable"]["reasons"]
     assert "under --min-sqnr 110" in reason
 
 

@@ -17,7 +17,7 @@ from difftest.quantise.ranges import EXTREMES
 from difftest.search.settle import settle
 from difftest.targets.legality import is_primitive
 
-NEVER_LIFTED = {ops.Table, ops.Input, ops.Const}  # Passes make the first, and every graph has the others.
+NEVER_LIFTED = {ops.Table, ops.Standardise, ops.Input, ops.Const}  # The search makes two; every graph has the rest.
 NO_TWIN = {ops.Erf, ops.Opaque}
 ON_THE_CPU = {ops.Opaque}
 

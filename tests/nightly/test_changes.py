@@ -52,4 +52,4 @@ def test_only_a_whole_run_shows_a_case_as_removed():
 
 def test_ratios_leave_out_programs_that_are_wrong_or_partly_on_the_cpu():
     cases = [tuned(cycles=2_500), CASE, tuned(cycles=1, cpu_ops=["erf"]), tuned(cycles=1, state="wrong")]
-    assert Totals.of(cases) == (4, 4, 4, 1.0, 4, 0.5, 2)
+    assert Totals.of([*cases, tuned(cycles=1)._replace(suite="team")])[:7] == (4, 4, 4, 1.0, 4, 0.5, 2)

@@ -372,13 +372,6 @@ def gather_taps(draw):
 
 
 @site
-def stage_constants(draw):
-    x = tensor(2, *pair(draw, 4, 8), 8)
-    constant = values(*(one_of(draw, 1, size) for size in x.shape[1:]))
-    return binary(one_of(draw, ops.Add, ops.Sub, ops.Mul, ops.Maximum), *draw(st.permutations([x, constant])))
-
-
-@site
 def fast_copies(draw):
     x = tensor(1, *pair(draw, 8, 12), 8)
     return one_of(
@@ -453,3 +446,47 @@ def separate_scales(draw):
 @site
 def wide_intermediates(draw):
     return conv(draw, build.clamp(conv(draw, image(draw, least=6)), 0))
+
+
+@site
+def unjoin(draw):
+    x = image(draw)
+    both = build.concat([x, unary(ops.Tanh, x), build.clamp(x, 0)], 3)
+    start = between(draw, 0, 2 * x.shape[3])
+    return [unary(ops.Sigmoid, build.narrow(both, 3, start, 1)), build.narrow(both, 1, 0, 1)]
+
+
+@site
+def shallow_masks(draw):
+    scores = tensor(2, 3, between(draw, 2, 9))
+    # The first position is never masked, since a row with none left has no meaning.
+    later = np.minimum(np.arange(scores.shape[2]), 1)
+    hidden = binary(ops.Gt, binary(ops.Mul, tensor(one_of(draw, 1, 2), 1, scores.shape[2]), later), 0.1)
+    masked = one_of(
+        draw,
+        build.where(hidden, build.const(one_of(draw, -np.inf, -1e9)), scores),
+        binary(ops.Add, scores, binary(ops.Mul, ops.Cast((hidden,)), -1e9)),
+    )
+    return unary(ops.Softmax, masked)
+
+
+@site
+def dead_channels(draw):
+    x, alive = image(draw, least=4), np.arange(8) % between(draw, 2, 4) > 0
+    y = build.clamp(build.conv(x, values(8, 1, 1, x.shape[3]) * alive.reshape(-1, 1, 1, 1), values(8)), 0)
+    if draw(st.booleans()):
+        y = build.clamp(build.conv(y, values(8, 3, 3, 1), values(8), padding=(1, 1, 1, 1), groups=8), 0)
+    return conv(draw, y, stride=2, dilation=1, kernel=2, groups=1)
+
+
+@site
+def swap_axes(draw):
+    x = tensor(1, between(draw, 16, 20), between(draw, 7, 9), 3)
+    y = conv(draw, build.clamp(conv(draw, x, stride=2, dilation=1, kernel=3), 0), stride=1, dilation=1, kernel=2)
+    return one_of(draw, y, build.pool(ops.MaxPool, y, (2, 1), (2, 1)))
+
+
+@site
+def sums_by_convolution(draw):
+    x = unary(ops.Tanh, tensor(1, 16, between(draw, 8, 10), 16))
+    return binary(one_of(draw, ops.Add, ops.Sub), build.conv(x, values(16, 1, 1, 16)), x)

@@ -18,7 +18,7 @@ DECLINED = [
     ("fold_scales", build.conv(build.affine(X, [1, 1, 1, 100]), FILTERS), "16-fold"),
     ("fold_pads", build.conv(build.pad_image(X, (3, 0, 0, 0)), FILTERS), "as wide as the kernel"),
     ("argmax_on_npu", build.reduce(ops.Argmax, tensor(1, 1000), [1]), "there are 1000"),
-    ("arithmetic_select", build.where(build.binary(ops.Eq, X, 0.0), X, build.const(1.0)), "neither a constant"),
+    ("arithmetic_select", build.where(ops.Input((), X.shape, dtype="bool"), X, build.const(1.0)), "neither a constant"),
     ("arithmetic_select", build.where(build.binary(ops.Gt, X, 0.0), X, build.const(-np.inf)), "infinite"),
     ("slices_and_joins", ops.Gather((X, INDICES), axis=1), "cannot gather"),
 ]

@@ -37,12 +37,15 @@ def record():
             "tuned": _leg(
                 [(*stem, "conv2d", 1000, 128000), (*pool, "avg_pool2d", 400, 64), (*join, "add", 300, 0)],
                 accuracy=accuracy,
+                limiters=[
+                    {"module": "pool", "source": "net.py:6", "op": "mean", "part": "result", "bits": 8, "gain_db": 9.0}
+                ],
                 passes=["fold_width"],
                 kept=[{"name": "fold_width", "modules": ["stem"], "cycles_saved": 3000, "gain": "saves 3,000 cycles"}],
                 declined=[{"name": "pack_lanes", "module": "net.py:7", "reason": "no gain here"}],
             ),
         },
-        "io": {"inputs": [tensor], "outputs": [tensor]},
+        "io": {"inputs": [tensor], "outputs": [tensor], "state": []},
         "samples": {"calibration": 16, "search": 8, "evaluation": 12, "synthetic": True},
         "float_top1": None,
         "warnings": [],

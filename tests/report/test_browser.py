@@ -32,9 +32,10 @@ def test_the_page_explains_without_scripts(visit, record):
     page = visit(record, java_script_enabled=False)
     assert "2.82 times as fast as TFLite" in page.inner_text("header")
     assert page.locator("#cycles [data-leg=stock]").all_inner_texts() == ["5,000", "CPU", "300", "700"]
+    assert len({cell.bounding_box()["x"] for cell in page.locator("#cycles tr > :nth-last-child(3)").all()}) == 1
     widths = [bar.bounding_box()["width"] for bar in page.locator("#cycles tbody").first.locator(".bar").all()]
     assert [width / widths[2] for width in widths] == pytest.approx([4, 5, 1], rel=0.02)
-    assert "noisiest: clipping" in page.locator("#accuracy tr", has_text="pool").inner_text()
+    assert "the 8-bit result of pool" in page.locator("#accuracy tbody tr").first.inner_text()
     assert all(part in page.inner_text("#passes") for part in ("Fold neighbouring pixels", "no gain here"))
     page.click("#cpu summary")
     assert "several pools" in page.inner_text("#cpu")
@@ -43,7 +44,7 @@ def test_the_page_explains_without_scripts(visit, record):
 def test_a_bar_that_would_flatten_the_chart_is_cut_and_keeps_its_figure(visit, record):
     record["legs"]["stock"]["layers"][0]["cycles"] += 1_000_000
     record["legs"]["stock"]["cycles"] += 1_000_000
-    assert visit(record).locator("#cycles tr:has(.stock.cut) [data-leg]").inner_text() == "1,005,000"
+    assert visit(record).locator("#cycles tr:has(.stock.cut) [data-leg=stock]").inner_text() == "1,005,000"
 
 
 def test_the_page_fits_a_phone_and_follows_the_theme(visit, record):
@@ -53,6 +54,33 @@ def test_the_page_fits_a_phone_and_follows_the_theme(visit, record):
         assert page.evaluate("document.documentElement.scrollWidth") == 390
         backgrounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
     assert len(backgrounds) == 2
+
+
+def test_blocks_fold_without_scripts(visit, record):
+    layer = record["legs"]["tuned"]["layers"][0]
+    record["legs"]["tuned"]["layers"] += [layer | {"module": f"body{at // 10}.{at}", "cycles": 0} for at in range(30)]
+    page = visit(record, java_script_enabled=False)
+    assert "body1.12" not in page.inner_text("#cycles")
+    page.locator("#cycles .block label", has_text="body1").click()
+    assert "body1.12" in page.inner_text("#cycles")
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"usable": {"ok": False, "reasons": ["Output 0 is lost."]}}, ["Usable\nno", "Output 0 is lost."]),
+        (
+            {"verdict": "wrong", "reason": "tuned is wrong: Vela broke it"},
+            ["Usable\nno", "wrong answers", "Vela broke it"],
+        ),
+        ({"budgets": {"flash": {"limit_bytes": 1, "used_bytes": 9, "met": False}}}, ["Fits\nno", "out of reach"]),
+    ],
+    ids=["unusable", "wrong", "too large"],
+)
+def test_bad_news_leads(visit, record, change, words):
+    record["legs"]["tuned"]["wrong"] = change.get("verdict") == "wrong"
+    text = visit(record | change).inner_text("header")
+    assert [each for each in words if each not in text] == []
 
 
 def test_names_stay_text(visit, record):

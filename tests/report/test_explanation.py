@@ -53,7 +53,7 @@ def test_advice_follows_the_operator_and_the_reason(record, ops, expected):
 @pytest.mark.parametrize("width", [80, 120])
 def test_the_terminal_has_each_part(record, width):
     text = " ".join(shown(record, width).split())
-    parts = ["0.0034 ms", "*6,000", "50.0%", "stock leaves avg_pool2d in pool", "clipping at pool", "saves 3,000"]
+    parts = ["0.0034 ms", "*6,000", "50.0%", "stock leaves avg_pool2d in pool", "result of pool", "saves 3,000"]
     assert [part for part in [*parts, "pack_lanes", "CHANNELS LAST"] if part not in text] == []
     assert "…" not in text
 

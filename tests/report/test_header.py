@@ -39,7 +39,7 @@ def rendered(record, name="net"):
         {"shape": list(array.shape), "dtype": array.dtype.name, "permutation": list(range(array.ndim)), **plain}
         for array in OUTPUTS
     ]
-    test = header.SelfTest([np.arange(12, dtype=np.int8).reshape(1, 2, 2, 3)], OUTPUTS, 48, 32)
+    test = header.SelfTest([header.Step([np.arange(12, dtype=np.int8).reshape(1, 2, 2, 3)], OUTPUTS)], 48, 32)
     return header.render(record | {"case": name}, bytes(range(256)), test)
 
 

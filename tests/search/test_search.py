@@ -55,7 +55,7 @@ def test_memory_comes_before_cycles():
     fastest = next(plans_for(stem()))
     bounded = next(plans_for(stem(), Bounds(sqnr_db=(), sram_budget=fastest.cost.ram_bytes - 500)))
     assert bounded.cost.sram_bytes <= fastest.cost.sram_bytes - 500
-    assert bounded.cost.cycles > fastest.cost.cycles
+    assert bounded.cost.time > fastest.cost.time
 
 
 def test_memory_does_not_come_before_many_times_the_cycles():

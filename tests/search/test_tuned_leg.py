@@ -111,5 +111,5 @@ def test_the_passes_inside_a_script():
         edge = to_edge_transform_and_lower(result.program, partitioner=[partitioner])
     compiled = load(edge.to_executorch().buffer)
     assert compiled.partitions == 1
-    assert "split_pools" in result.passes
+    assert "channels_last_io" in result.passes
     assert score(samples.evaluation.outputs, device.run(compiled, result.io, samples.evaluation)).sqnr_db > 25

@@ -120,17 +120,7 @@ def _index_shape(graph: Graph, node: Node) -> Node | None:
     return node.having(wanted_shape=user.shape if user is not None and isinstance(user, ops.Reshape) else node.shape)
 
 
-def _imported_range(_graph: Graph, node: Node) -> Node | None:
-    """The converter chooses its own encodings, so of a quantised model's clamp only the ReLU in it is left."""
-    if not isinstance(node, ops.Clamp) or node.request.encoding is None:
-        return None
-    if node.low != 0:
-        return node.inputs[0]
-    return build.clamp(node.inputs[0], 0, 6 if math.isclose(node.high, 6, rel_tol=0.01) else math.inf)
-
-
 _IDIOMS = (
-    _imported_range,
     _causal_padding,
     _split_features,
     _last_step,

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from difftest.ir import ops
+from difftest.ir.encoding import Encoding
 from difftest.ir.node import Node
 
 
@@ -17,8 +18,16 @@ def tf_dtype(name: str) -> str:
     return "int32" if name == "int64" else name
 
 
+def rounded(x: Any, encoding: Encoding) -> Any:
+    """Where a model came quantised. The converter takes such a range as it does one from its own training."""
+    low, high = ((code - encoding.zero_point) * encoding.scale for code in encoding.codes)
+    return tf.quantization.fake_quant_with_min_max_args(x, low, high) if encoding.bits == 8 else x
+
+
 def _clamp(node: ops.Clamp, x: Any) -> Any:
     low, high = node.low, node.high
+    if node.request.encoding is not None:
+        return rounded(tf.nn.relu(x) if low == 0 else x, node.request.encoding)
     if (low, high) == (0, 6):
         return tf.nn.relu6(x)
     if (low, high) == (0, math.inf):

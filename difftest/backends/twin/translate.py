@@ -24,7 +24,10 @@ def to_keras(graph: Graph) -> keras.Model:
     steps = {node: _step(node, kit) for node in graph.nodes if not isinstance(node, ops.Input | ops.Const)}
 
     def run(inputs: Sequence[Any]) -> list[Any]:
-        values = dict(zip(graph.inputs, inputs, strict=True))
+        values = {
+            node: x if node.request.encoding is None else tensors.rounded(x, node.request.encoding)
+            for node, x in zip(graph.inputs, inputs, strict=True)
+        }
 
         def value(node: Node, user: Node | None = None) -> Any:
             return _constant(node, user) if isinstance(node, ops.Const) else values[node]

@@ -26,11 +26,11 @@ def rounded(call: Call) -> Node:
     is_whole = int(call["quant_max"]) - int(call["quant_min"]) >= (1 << encoding.bits) - 1
     if isinstance(x, ops.Input) and not x.request:
         x.request = request
-    elif isinstance(x, ops.Clamp) and not x.request:
-        low, high, is_whole = max(low, x.low), min(high, x.high), False
-        x = x.inputs[0]
     if is_whole and _is_on_grid(x, encoding):
         return x
+    while isinstance(x, ops.Clamp) and x.request.encoding in (None, encoding):
+        low, high = max(low, x.low), min(high, x.high)
+        x = x.inputs[0]
     return ops.Clamp((_storable(x, encoding),), low=low, high=high, explicit=True, request=Request(encoding=encoding))
 
 

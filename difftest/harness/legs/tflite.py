@@ -28,7 +28,7 @@ from difftest.support import stage
 from difftest.targets.target import Target
 
 AGREEMENT_DB = 80.0
-_ROUNDED_AGREEMENT_DB = 10.0  # A model that came quantised has its own rounding, and its float twin has none.
+_ROUNDED_AGREEMENT_DB = 10.0  # In a model that came quantised, one tie rounded otherwise changes all after it.
 _CHECKED_SAMPLES = 2
 _LEAST_INTEGER_AGREEMENT = 0.99  # Rounding in float can flip a tie.
 

@@ -39,7 +39,7 @@ def run(program: ExportedProgram, samples: Samples, target: Target, options: Opt
     try:
         graph = lift(program)
         planner = Planner(graph, samples, target, options, bounds)
-        results = list(_attempts(planner, samples, planner.target, options))
+        results = list(_attempts(planner, samples, options))
     except Unliftable as reason:
         if samples.calibration.loop:
             return failed("search", f"its state cannot be given one encoding, since {reason}")
@@ -52,8 +52,9 @@ def run(program: ExportedProgram, samples: Samples, target: Target, options: Opt
     return min(results, key=lambda result: rank(result, planner.objective, options))
 
 
-def _attempts(planner: Planner, samples: Samples, target: Target, options: Options) -> Iterator[LegResult]:
+def _attempts(planner: Planner, samples: Samples, options: Options) -> Iterator[LegResult]:
     for plan in islice(planner.plans(), _MOST_COMPILES):
+        target = plan.target or planner.target
         result = _explained(partial(_with_own_quantiser, plan, samples, target, options), plan, samples)
         yield result
         has_encodings = plan.graph.states or plan.graph.came_quantised

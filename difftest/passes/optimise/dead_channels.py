@@ -2,6 +2,7 @@
 
 Identity: a channel whose weights are zero, or whose ReLU no input can open, is a constant, and so a part of the next
 layer's bias. Padding gives such a channel a border, and the few that span all those borders stay.
+
 Cause: training with weight decay leaves many such channels, and both flows compute and store them all. Only the
 weights decide this, since samples cannot show that a channel never fires.
 """

@@ -1,6 +1,7 @@
 """Add two images with the MAC array.
 
 Identity: a + b is a depthwise convolution with two taps over the rows of a and b, interleaved.
+
 Cause: the elementwise unit rescales both operands and the sum, at three times the cycles that a convolution's result
 takes. Layers can write their rows interleaved for nothing.
 """

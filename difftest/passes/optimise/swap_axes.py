@@ -1,6 +1,7 @@
 """Exchange the height and the width of every image.
 
 Identity: a convolution or a pool of a transposed image, with its kernel transposed, is the transposed result.
+
 Cause: the NPU's blocks are wider than they are high, so a tall, narrow map leaves part of the array idle. The
 program transposes its own inputs and outputs, so firmware sees no change.
 """

@@ -1,6 +1,7 @@
 """Read a slice of a concatenation from the part that holds it.
 
 Identity: cat(a, b)[:len(a)] = a.
+
 Cause: both flows copy the parts together and apart again, and in between all of them share the widest one's range.
 """
 

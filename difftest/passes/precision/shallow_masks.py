@@ -2,6 +2,7 @@
 
 Identity: softmax(x + m) = softmax(x + max(m, -1000)), as a term so far below the others is zero either way. Filling
 with a large negative number is adding such an m. A row with every position masked has no meaning in either form.
+
 Cause: a mask of -1e9 or minus infinity takes the whole range of the sum, so that every score rounds to zero, or it
 leaves a select on the CPU.
 """
