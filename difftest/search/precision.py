@@ -8,6 +8,7 @@ from difftest.adapt.widen import Choice, choices, widened
 from difftest.ir.graph import Graph
 from difftest.numerics.samples import Samples
 from difftest.quantise.calibrate import Calibration, Quantised
+from difftest.quantise.ranges import EXTREMES
 from difftest.search import accuracy
 from difftest.search.yardstick import Yardstick
 from difftest.support import stage
@@ -42,6 +43,8 @@ def fewest_wide(
 ) -> Widened:
     """The tensors go in by rank, and then the dearest are tried without."""
     order = ranked(start.model, samples, yardstick, ports)
+    # As rounding falls, what counts is the clipping of values that no sample has, and bare extremes leave them no room.
+    policy = next(iter(accuracy.POLICIES)) if start.model.policy == EXTREMES else start.model.policy
 
     @cache
     def tried(chosen: tuple[Choice, ...]) -> Widened:
@@ -49,7 +52,7 @@ def fewest_wide(
             return start
         stage.note(f"trying {len(chosen)} of {len(order)} tensors in 16 bits")
         graph = widened(start.graph, chosen, ports)
-        model = Calibration(graph, accuracy.inputs_for(graph, samples.calibration)).quantise(start.model.policy)
+        model = Calibration(graph, accuracy.inputs_for(graph, samples.calibration)).quantise(policy)
         return Widened(graph, model, margin(model), chosen)
 
     best = tried(tuple(order))
