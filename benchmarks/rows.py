@@ -134,7 +134,7 @@ def _tuned(source: Source, folder: Path, *settings: Settings) -> list[tuple[floa
 
 
 def mixed(folder: Path) -> Figure:
-    choices = Settings.of(precision="int8", disable_pass="widen"), Settings.of(min_sqnr=25)
+    choices = Settings.of(precision="int8", disable_pass="widen"), Settings.of(min_sqnr=30)
     (narrow, _), (both, leg) = _tuned(CORPUS["mobilenetv3"], folder, *choices)
     if "widen" not in leg["passes"]:
         raise Unmeasured("no tensor was widened")
@@ -196,7 +196,7 @@ ROWS = {
     "mobilenet": Row("A cold `difftest compare` of MobileNetV2 at 224 x 224", "None", mobilenet),
     "trained": Row("A cold `difftest compare` of each MLPerf Tiny network", "At most 2 minutes", trained),
     "resnet": Row("The same of a ResNet-18, with 200 samples", "At most 10 minutes and 6 GiB", resnet),
-    "mixed": Row("`tuned` for MobileNetV3 with `--min-sqnr 25`", "At most 3 times its int8 search", mixed),
+    "mixed": Row("`tuned` for MobileNetV3 with `--min-sqnr 30`", "At most 3 times its int8 search", mixed),
     "recurrence": Row("`tuned` for a GRU of 100 steps", "Under a minute", recurrence),
     "fuzz": Row("Fuzzed examples, without reduction", "600 an hour on two cores", fuzz),
 }
