@@ -66,7 +66,7 @@ def test_it_has_our_package_and_none_of_our_libraries(there, python, monkeypatch
 
 
 def test_a_crash_or_a_timeout_is_a_result_and_closing_ends_a_job(there):
-    crash = there("__import__('difftest.support.stage').stage.enter('vela') or __import__('os').abort()")
+    crash = there("__import__('difftest.support.stage').support.stage.enter('vela') or __import__('os').abort()")
     assert (crash.symptom, crash.stage, crash.repeatable) == ("crash", "vela", True)
     assert there("__import__('time').sleep(600)", 0.5).symptom == "timeout"
     assert there("1 + 2").value == 3

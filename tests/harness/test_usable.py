@@ -58,8 +58,9 @@ def test_classes_that_never_fire_are_no_fault(runner, body):
 
 def test_the_users_floor_replaces_the_default(runner):
     assert built(runner, lambda a, b: a + 3e6, min_sqnr=-200)["usable"]["ok"]
-    [reason] = built(runner, lambda a, b: a, min_sqnr=110)["usable"]["reasons"]
+    reason, cause = built(runner, lambda a, b: a, min_sqnr=110)["usable"]["reasons"]
     assert "under --min-sqnr 110" in reason
+    assert "Most of the noise is from" in cause
 
 
 def test_lost_top1_is_found_on_every_held_out_sample(runner):

@@ -115,6 +115,11 @@ class _Emitter:
         return list(map(self._real, node.inputs, values))
 
     def _on_cpu(self, node: Node) -> Any:
+        if isinstance(node, ops.Reshape) and isinstance(index := node.inputs[0], ops.ExtremeIndex):
+            # PyTorch's form drops the axis itself, which saves a CPU operator.
+            kept = tuple(size for axis, size in enumerate(index.shape) if axis not in index.axes)
+            if node.shape == kept and works_on_codes(index):
+                return getattr(aten, index.op).default(self.values[index.inputs[0]], index.axes[0])
         if works_on_codes(node):
             return apply(node, [self.values[operand] for operand in node.inputs])
         return self._between_conversions(node)

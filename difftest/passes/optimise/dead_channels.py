@@ -11,7 +11,6 @@ import numpy as np
 from scipy import linalg
 
 from difftest.ir import ops
-from difftest.ir.evaluate import evaluate
 from difftest.ir.graph import Graph
 from difftest.ir.node import Node
 from difftest.passes._channels import chain_before, with_channels, with_rows
@@ -58,6 +57,8 @@ def _constant_maps(first: ops.Weighted, steps: list[Node]) -> np.ndarray:
     for step in steps:
         made = step.on(made)
     bias = np.broadcast_to(np.float32(0) if first.bias is None else first.bias, first.shape)
+    from difftest.ir.evaluate import evaluate  # The command lists the passes, and must not load PyTorch.
+
     return evaluate(Graph.of([start], [made]), [bias])[0]
 
 
