@@ -2,7 +2,10 @@ import multiprocessing
 import operator
 import os
 import pkgutil
+import re
+import shutil
 import site
+import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -112,3 +115,29 @@ def net():
 def _seeded():
     if torch := sys.modules.get("torch"):
         torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def shell():
+    def run(command, folder):
+        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        environment = os.environ | {"PATH": path, "DIFFTEST_CACHE_DIR": str(folder / "cache")}
+        result = subprocess.run(command, shell=True, cwd=folder, env=environment, capture_output=True, text=True)
+        assert result.returncode == 0, result.stdout + result.stderr
+        return result.stdout
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def followed(shell, tmp_path_factory):
+    """A new folder in which a tutorial's commands have been run. What they printed is in `printed.txt`."""
+
+    def follow(page):
+        root, folder = Path(__file__).parents[1], tmp_path_factory.mktemp("tutorial")
+        shutil.copytree(root / "examples", folder / "examples")
+        commands = re.findall(r"```sh\n(.*?)\n```", (root / "docs" / page).read_text(), re.DOTALL)
+        (folder / "printed.txt").write_text("".join(shell(command, folder) for command in commands))
+        return folder
+
+    return follow

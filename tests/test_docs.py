@@ -22,7 +22,14 @@ SMALLER = {
     r"'conv_\*'|big_mean crnn": "conv_1x1",
     r"--toolchain \S+": f"--toolchain {shlex.quote(sys.executable)}",
 }
-RUN_ELSEWHERE = {"tutorial.md": "test_tutorial.py", "scaling.md": "test_cluster.py", "simulator.md": "test_simulate.py"}
+RUN_ELSEWHERE = {
+    "README.md": "test_tutorial.py",
+    "tutorial.md": "test_tutorial.py",
+    "streaming.md": "test_streaming_tutorial.py",
+    "results.md": "test_trained.py",
+    "scaling.md": "test_cluster.py",
+    "simulator.md": "test_simulate.py",
+}
 
 
 def commands(page):
@@ -55,3 +62,9 @@ def test_a_page_s_commands_run_in_order(page, tmp_path):
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8"))
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_readme_s_command_is_the_tutorial_s():
+    assert [each.removeprefix(".venv/bin/") for each in commands(ROOT / "README.md")] == commands(
+        ROOT / "docs/tutorial.md"
+    )

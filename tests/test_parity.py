@@ -8,6 +8,7 @@ from difftest.models import CORPUS
 from difftest.records.gaps import known_gaps
 
 GAPS = known_gaps()
+SKETCH_ERROR = 0.02  # The search ranks sketches, so their cycles must be those of the real lowering.
 
 
 class ListedGap(AssertionError):
@@ -38,3 +39,5 @@ def test_parity(name, outcomes):
         if name in GAPS and GAPS[name].covers(record):
             raise ListedGap(message)
         pytest.fail(message, pytrace=False)
+    tuned = record["legs"]["tuned"]
+    assert tuned.get("sketch_cycles", tuned["cycles"]) == pytest.approx(tuned["cycles"], rel=SKETCH_ERROR)

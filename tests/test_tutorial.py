@@ -1,10 +1,7 @@
 """The tutorial's own commands, and the header that they end with."""
 
-import os
 import re
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -37,21 +34,9 @@ int main(void) {
 pytestmark = pytest.mark.skipif(not shutil.which("gcc"), reason="there is no gcc")
 
 
-def shell(command, folder, **variables):
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    environment = os.environ | {"PATH": path, "DIFFTEST_CACHE_DIR": str(folder / "cache")} | variables
-    result = subprocess.run(command, shell=True, cwd=folder, env=environment, capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
-
-
 @pytest.fixture(scope="module")
-def home(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("tutorial")
-    shutil.copytree(ROOT / "examples", folder / "examples")
-    for command in COMMANDS:
-        shell(command, folder)
-    return folder
+def home(followed):
+    return followed("tutorial.md")
 
 
 def test_the_executed_program_is_within_a_point_of_the_float_model(home):
@@ -64,7 +49,7 @@ def test_the_executed_program_is_within_a_point_of_the_float_model(home):
     assert "digits.py:" in (home / "out/digits/report.html").read_text(encoding="utf-8")
 
 
-def test_the_header_holds_the_program_and_what_the_simulator_gives_for_a_real_image(home):
+def test_the_header_holds_the_program_and_what_the_simulator_gives_for_a_real_image(home, shell):
     [record] = read_records(home / "out/digits")
     [tensor], tuned = record["io"]["inputs"], record["legs"]["tuned"]
     (home / "firmware.c").write_text(FIRMWARE)
@@ -78,7 +63,7 @@ def test_the_header_holds_the_program_and_what_the_simulator_gives_for_a_real_im
     assert np.load(home / "y.npz")["arr_0"].tobytes() == (home / "output.bin").read_bytes()
 
 
-def test_a_cached_run_gives_the_same_header_and_imports_no_framework(home):
+def test_a_cached_run_gives_the_same_header_and_imports_no_framework(home, shell):
     header = home / "out/digits/model.h"
     before = header.read_bytes()
     header.unlink()

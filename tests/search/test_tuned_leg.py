@@ -96,8 +96,9 @@ def test_an_operator_with_no_plain_form_goes_through_the_stock_quantiser_with_it
     assert stock.run(program, samples, TARGET).leg["wrong"]
 
 
-def test_an_argmax_that_the_npu_refuses_needs_no_conversion():
-    leg = tune(*prepared(lambda conv, x: conv(x).flatten(1).argmax(1, keepdim=True))).leg
+@pytest.mark.parametrize("keepdim", [True, False])
+def test_an_argmax_that_the_npu_refuses_needs_no_conversion(keepdim):
+    leg = tune(*prepared(lambda conv, x: conv(x).flatten(1).argmax(1, keepdim=keepdim))).leg
     assert [op["op"] for op in leg["cpu_ops"]] == ["argmax"]
     assert leg["agreement"] > 0.8
 
