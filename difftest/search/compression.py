@@ -25,7 +25,9 @@ from difftest.targets.npu import DOT_PRODUCT
 from difftest.targets.target import Target
 
 _GOOD_DB = 19.5  # However low the reference is, no slice is traded to below this.
-_MOST_TRIALS = 6
+_MOST_TRIALS, _MOST_QUICK_TRIALS = 6, 9
+_QUICK_WORK = 1e6  # MACs
+_LUCK_DB = 0.5
 _NEAR_ENOUGH_DB = 0.15
 _FLASH_WORTH = 0.5  # for speed: a share of flash saved, against the same share of cycles
 _PRUNED_SHARES = (0.6, 0.25)  # of the spare noise, the second if the first proves too much
@@ -104,10 +106,13 @@ class Compressor:
         noise = sum(found.rounding.values()) * (10 ** (min(made[0].margin, 30) / 10) - 1)
         size = sum(node.weight.size * worth for node, worth in zip(rounder.nodes, worths, strict=True))
         price = price or noise / (0.72 * size)
-        while len(made) <= _MOST_TRIALS and price > 0:
+        is_quick = sum(node.size * node.weight[0].size for node in rounder.nodes) < _QUICK_WORK
+        while len(made) <= (_MOST_QUICK_TRIALS if is_quick else _MOST_TRIALS) and price > 0:
             tried(price)
             good = max((each for each in made if each.margin >= 0), key=lambda each: each.price)
-            bad = min((each for each in made if each.price > good.price), key=lambda each: each.price, default=None)
+            # Each rounding is a new draw. One that fails at a price which the good margin covers was unlucky.
+            covered = good.price * 10 ** (max(good.margin - _LUCK_DB, 0) / 10)
+            bad = min((each for each in made if each.price > covered), key=lambda each: each.price, default=None)
             if good.price and (good.margin < _NEAR_ENOUGH_DB or (bad and bad.price < 1.15 * good.price)):
                 break
             price = _next_price(good, bad)

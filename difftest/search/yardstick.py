@@ -99,9 +99,11 @@ class Yardstick:
     def over_reference(self, model: Quantised) -> float:
         """Over TFLite's program, or the stand-in for it. The fewer the samples, the more lead it needs."""
         count, margins = len(self._unfitted), []
+        # The steps of a sequence err together, and a state's error can grow far beyond the usual.
+        steps, sure = (self._pooled.loop.steps, _SURE) if self._pooled.loop else (1, 1.0)
         for ours, theirs in zip(self._noise(model), self._reference, strict=True):
-            pooled, error = lead(ours, theirs[: len(ours)])
-            margins += [pooled - error, sum(lead(ours[:count], theirs[:count]))]
+            pooled, error = lead(*(each[: len(ours)].reshape(-1, steps).sum(1) for each in (ours, theirs)))
+            margins += [pooled - sure * error, sum(lead(ours[:count], theirs[:count]))]
         return min(margins) - _COMPILED_DB
 
     def over_shifted(self, model: Quantised) -> float:
