@@ -91,7 +91,11 @@ def _from_table(path: Path, wanted: Container[int], classes: int) -> np.ndarray:
     last = lines[-1] if lines else ""
     delimiter = next((mark for mark in ";\t," if mark in last), " " if _is_number(last.rpartition(" ")[2]) else ",")
     rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True)]
+    filled = {index for row in rows for index, cell in enumerate(row) if cell}
+    rows = [[cell for index, cell in enumerate(row) if index in filled] for row in rows]
     rows = [row[:-1] if row[1:] and not row[-1] else row for row in rows]
+    while len(rows) > 1 and len(rows[-1]) > 1 and not any(rows[0][1:]) and not _is_number(rows[0][0]):
+        rows.pop(0)  # a title, or a spreadsheet's "sep=" line
     heading: list[str] = []
     if len(rows) > 1:
         above_numbers = _is_number(rows[1][-1]) and not _is_number(rows[0][-1])
@@ -100,7 +104,12 @@ def _from_table(path: Path, wanted: Container[int], classes: int) -> np.ndarray:
         if above_numbers or spare or any(map(_HEADING.fullmatch, rows[0])):
             heading = rows.pop(0)
     if len(rows) not in wanted or len(set(map(len, rows))) > 1:
-        return _typed([cell for row in rows for cell in row])
+        cells = [cell for row in rows for cell in row]
+        if len(cells) > len(rows) > 1 and len(set(map(_is_number, cells))) > 1:
+            odd = next((row for row in rows if len(row) != max(map(len, rows))), None)
+            cause = f"the row {','.join(odd)!r} lacks a value" if odd else f"it has {len(rows)} rows"
+            raise InputError(f"{path} must have one full row for each sample, but {cause}")
+        return _typed(cells)
     columns = [_typed(list(cells)) for cells in zip(*rows, strict=True)]
     named = [column for name, column in zip(heading, columns, strict=False) if _HEADING.fullmatch(name)]
     if len(columns) >= classes > 1 and _is_one_hot(table := np.stack(columns[-classes:], 1)):

@@ -115,6 +115,8 @@ def labels_of(path, truth=CLASSES):
     [
         ("\ufeff", "{number}", "\r\n\r\n"),
         ("label\n", "{number}", "\n"),
+        ("sep=,\nExported on Monday,\nfile,label\n", "clip.wav,{number}", "\n"),
+        ("file,,label\n", "clip.wav,,{number}", "\n"),
         ("", "{number}", " "),
         ("", "{number}", ";"),
         ("", "{number}", ", "),
@@ -154,7 +156,14 @@ def test_names_out_of_alphabetical_order_follow_the_float_model_and_say_so(tmp_p
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [("1 2", "2 labels for 3"), ("1 2 4", "count from 0"), ("1\n2\nx", "mixes"), ("1,1\n1,1\n2,2", "2 columns")],
+    [
+        ("1 2", "2 labels for 3"),
+        ("1 2 4", "count from 0"),
+        ("1\n2\nx", "mixes"),
+        ("1,1\n1,1\n2,2", "2 columns"),
+        ("a,1\nb,\nc,2", "'b' lacks a value"),
+        ("a,1\nb,2", "it has 2 rows"),
+    ],
 )
 def test_bad_labels_are_named(tmp_path, content, cause):
     (tmp_path / "y.txt").write_text(content)
