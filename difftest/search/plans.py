@@ -30,6 +30,7 @@ from difftest.targets.target import Target
 _CAREFUL_VALUES = 4e8
 _FEWEST_TRIALS, _MOST_TRIALS = 4, 60
 _SHARPENED_SITES = 8
+_MOST_CAREFUL_NODES = 1000  # It prices the whole graph at every site, so its time grows with their square.
 _OPTIONAL = (Kind.FOLDS, Kind.SPEEDS)
 # The search samples are few, so it aims a little above the bound.
 _AIM_ABOVE_DB = 0.4
@@ -94,6 +95,9 @@ class Planner:
         # Tiles and wider tensors answer these better than any choice among the passes does.
         is_far = excess.budget > _FAR_OVER_BUDGET or (excess.short_db and self._options.precision == "int16")
         if not any(excess) or (is_far and self._trials < _MOST_TRIALS // 2):
+            return [quick]
+        if len(quick.graph.nodes) > _MOST_CAREFUL_NODES:
+            quick.journal.ran_out("Unrolled, the graph is too large for the second, careful search.")
             return [quick]
         found = [quick, self._searched(Search(self.passes, self.price, self._aim, self._judge))]
         found += self._without_a_pass(min(found, key=self._rank))
