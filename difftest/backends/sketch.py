@@ -75,9 +75,6 @@ class _Sketch(TosaWriter):
         # Vela fuses a clamp only on one image, where it is then free either way.
         return None if math.prod(node.shape[:-3]) > 1 and node in self._saturating else (_ZERO_POINT, 127)
 
-    def _signed(self, node: ops.Input, name: str) -> str:
-        return name
-
     @cached_property
     def _saturating(self) -> set[Node]:
         """The clamps that alone set their layer's range, so that saturation does their work and none is written."""

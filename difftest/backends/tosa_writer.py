@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import tosa_serializer as ts
 
+from difftest.backends.stored import byte_zero_points, with_bytes_read_directly
 from difftest.ir import ops
 from difftest.ir.node import Node, Origin
 from difftest.ir.windows import extent
@@ -22,7 +23,7 @@ class TosaWriter:
     """It writes one graph. Operands that were not added become its `inputs`, in the order in which they are read."""
 
     def __init__(self, model: Quantised) -> None:
-        self.model = model
+        self._given, self.model = model, with_bytes_read_directly(model)
         self.inputs: list[Node] = []
         self.origins: dict[str, Origin] = {}  # by TOSA tensor
         self._tosa = ts.TosaSerializer("", targetMajor=1, targetMinor=0, targetPatch=0, targetDraft=False)
@@ -104,7 +105,9 @@ class TosaWriter:
         return None if is_idle else codes
 
     def _signed(self, node: ops.Input, name: str) -> str:
-        return self._rescale(name, node.shape, (8, 0), (8, -128), [1.0], unsigned=(True, False))
+        before, after = byte_zero_points(self._given, self.model, node)
+        as_signed = int(np.uint8(before).view(np.int8))  # TOSA has no unsigned constants.
+        return self._rescale(name, node.shape, (8, as_signed), (self._bits(node), after), [1.0], unsigned=(True, False))
 
     # The structure.
 
@@ -132,8 +135,10 @@ class TosaWriter:
         if isinstance(node, ops.Const):
             return self._constant(node)
         if node not in self._names:
-            name = self._input(node, node.shape, self._bits(node))
-            self._names[node] = self._signed(node, name) if isinstance(node, ops.Input) and node.unsigned else name
+            if isinstance(node, ops.Input) and node.unsigned:
+                self._names[node] = self._signed(node, self._input(node, node.shape, 8))
+            else:
+                self._names[node] = self._input(node, node.shape, self._bits(node))
         return self._names[node]
 
     def _const(self, values: Any, bits: int) -> str:

@@ -14,7 +14,7 @@ from torch.export import ExportedProgram
 from difftest.backends.executorch import patches
 from difftest.backends.executorch.custom_ops import STANDARDISE, TABLE
 from difftest.backends.executorch.to_fx import Writer, as_program
-from difftest.backends.stored import is_npu_index, is_unsigned, stored_dtype
+from difftest.backends.stored import byte_zero_points, is_npu_index, is_unsigned, stored_dtype, with_bytes_read_directly
 from difftest.backends.sums import with_sums_expanded
 from difftest.ir import ops
 from difftest.ir.encoding import Encoding
@@ -43,13 +43,15 @@ def export(model: Quantised, own_buffers: bool = False) -> ExportedProgram:
 
 class _Emitter:
     def __init__(self, model: Quantised) -> None:
-        self.model = model
+        self.model = with_bytes_read_directly(model)
         self.writer = Writer()
         self.values = {node: self.writer.input(index) for index, node in enumerate(model.graph.inputs)}
         for node in filter(is_unsigned, model.graph.inputs):
             with self.writer.origin(node.origin):
-                real = quantised_ops.dequantize_per_tensor.default(self.values[node], *_BYTES)
-                self.values[node] = quantised_ops.quantize_per_tensor.default(real, *_arguments(_SIGNED_BYTES))
+                before, after = byte_zero_points(model, self.model, node)
+                real = quantised_ops.dequantize_per_tensor.default(self.values[node], 1.0, before, 0, 255, torch.uint8)
+                signed = Encoding(1.0, after, self.model.encodings[node].bits)
+                self.values[node] = quantised_ops.quantize_per_tensor.default(real, *_arguments(signed))
 
     def module(self, own_buffers: bool) -> torch.fx.GraphModule:
         graph = self.model.graph
