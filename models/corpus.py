@@ -301,6 +301,7 @@ FAMILIES = {
         case("deconv_of_one_row", "nn.ConvTranspose2d", (1, 17, 1, 16), in_channels=17, out_channels=8, kernel_size=(3, 5), stride=2),
         case("product_reflected", "formulas.product_reflected", (1, 8, 13, 1), (1, 8, 1, 7)),
         case("sum_beside_product", "formulas.sum_beside_product", (1,), (3, 3, 4, 9), (3, 3, 9, 3)),
+        case("sum_of_halves", "blocks.sum_of_halves", MEDIUM),
         case("avgpool_s9_large", "nn.AvgPool2d", (1, 3, 257, 255), kernel_size=(1, 9)),
         case("read_beside_a_maximum", "formulas.read_beside_a_maximum", Uniform((13, 31), -100, 100), Uniform((13, 31), -3, 3)),
     ],

@@ -99,3 +99,13 @@ def operations(stream: Stream) -> Iterator[Command]:
         elif name not in _NO_EFFECT:
             yield Command(name, parameter, position, dict(registers))
     raise InputError("the command stream is truncated: it has no stop command")
+
+
+def last_write(stream: Stream, register: str, before: int) -> int:
+    """The word that gave a 16-bit register the value that the command at `before` sees."""
+    opcode, found, position = cmd0[f"NPU_SET_{register}"].value, -1, 0
+    while position < before:
+        if bits(stream.words[position], 0, 16) == opcode:
+            found = position
+        position += 1 + bits(stream.words[position], 14)
+    return found

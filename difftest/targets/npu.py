@@ -10,7 +10,17 @@ LARGEST_SUB_KERNEL = 8  # A larger kernel takes several passes over its input.
 DOT_PRODUCT = 8  # inputs that one output takes in a cycle
 BANK_BYTES = 1024
 OUTPUT_BANKS = TABLE_BANKS = 2  # at the start and the end of the shared buffer
+TABLE_SLOT = 256  # bytes
 QUEUED_OPERATIONS = 2
+
+
+class Granules(NamedTuple):
+    """Each buffer takes a multiple of so many banks."""
+
+    inputs: int
+    inputs_32: int
+    sums: int
+    sums_40: int
 
 
 class Npu(NamedTuple):
@@ -20,6 +30,7 @@ class Npu(NamedTuple):
     cores: int
     micro_block: tuple[int, int, int]  # the outputs that the MAC array works on at once
     banks: int
+    granules: Granules
     output_lanes: int
     bus_bytes: int
     queued_dmas: int
@@ -29,15 +40,20 @@ class Npu(NamedTuple):
         rows, columns, channels = self.micro_block
         return rows * columns * channels * DOT_PRODUCT * self.cores
 
+    @property
+    def reserves_tables(self) -> bool:
+        """With 32 or 64 MACs, an operation that has no table takes the tables' banks for its own buffers."""
+        return self.banks > 16
+
 
 NPUS = {
     npu.name: npu
     for npu in (
-        Npu("ethos-u55-32", 1, (1, 1, 4), 16, 1, 8, 1),
-        Npu("ethos-u55-64", 1, (1, 1, 8), 16, 2, 8, 1),
-        Npu("ethos-u55-128", 1, (1, 2, 8), 24, 4, 8, 1),
-        Npu("ethos-u55-256", 1, (2, 2, 8), 48, 8, 8, 1),
-        Npu("ethos-u65-256", 1, (2, 2, 8), 48, 8, 16, 2),
-        Npu("ethos-u65-512", 2, (2, 2, 8), 48, 8, 16, 2),
+        Npu("ethos-u55-32", 1, (1, 1, 4), 16, Granules(2, 4, 4, 4), 1, 8, 1),
+        Npu("ethos-u55-64", 1, (1, 1, 8), 16, Granules(2, 4, 4, 8), 2, 8, 1),
+        Npu("ethos-u55-128", 1, (1, 2, 8), 24, Granules(4, 8, 8, 12), 4, 8, 1),
+        Npu("ethos-u55-256", 1, (2, 2, 8), 48, Granules(8, 16, 16, 20), 8, 8, 1),
+        Npu("ethos-u65-256", 1, (2, 2, 8), 48, Granules(8, 16, 16, 20), 8, 16, 2),
+        Npu("ethos-u65-512", 2, (2, 2, 8), 48, Granules(8, 16, 16, 20), 8, 16, 2),
     )
 }

@@ -171,6 +171,11 @@ def before_and_after_relu(shape: Shape, out: int) -> nn.Module:
     return Apply(lambda x, linear: ((y := linear(x)), y.relu()), linear=nn.Linear(shape[-1], out))
 
 
+def sum_of_halves(shape: Shape) -> nn.Module:
+    half = shape[2] // 2
+    return Apply(lambda x, mix: (y := mix(x))[:, :, half:] + y[:, :, :half], mix=conv(shape, shape[1], padding=1))
+
+
 def magnitude_then_conv(shape: Shape, out: int) -> nn.Module:
     return Apply(lambda x, mix: mix(x.abs()), mix=conv(shape, out, kernel=1))
 

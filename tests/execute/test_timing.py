@@ -3,8 +3,10 @@ import pytest
 
 from difftest.backends.sketch import sketch
 from difftest.backends.vela import compile_model
+from difftest.execute.u55.geometry import Geometry
 from difftest.execute.u55.timing import time_stream
-from difftest.formats.commands import operations, read_payload
+from difftest.execute.u55.work import work_of
+from difftest.formats.commands import Command, operations, read_payload
 from difftest.ir import build, ops
 from difftest.ir.graph import Graph
 from difftest.quantise.nominal import nominal
@@ -59,6 +61,19 @@ def test_dma_overlaps_with_compute_only_as_far_as_the_waits_allow():
             words[command.word] |= 2 << 16
     unwaited = payload[: -4 * len(words)] + np.array(words, "<u4").tobytes()
     assert timing.floor <= time_stream(unwaited, target).cycles < timing.cycles
+
+
+@pytest.mark.parametrize(
+    ("name", "rates"),
+    [("ethos-u55-32", [2, 3, 3]), ("ethos-u55-128", [0.75, 1.25, 0.75]), ("ethos-u65-512", [0.3125, 0.5625, 0.25])],
+)
+def test_rates_with_32_bits_are_arms(name, rates):
+    """For abs and add of 32-bit values, and a product of narrow ones."""
+    commands = [
+        Command("NPU_OP_ELEMENTWISE", mode, 0, {"IFM_PRECISION": log_bytes << 2, "OFM_PRECISION": 2 << 1})
+        for mode, log_bytes in ((6, 2), (1, 2), (0, 0))
+    ]
+    assert [work_of(Geometry(command), NPUS[name]).output for command in commands] == rates
 
 
 @pytest.mark.parametrize("name", SILICON)

@@ -8,6 +8,7 @@ from difftest.backends.direct.builtins import add_on_cpu
 from difftest.backends.direct.partition import Part, is_on_cpu, partition, viewed
 from difftest.backends.direct.steps import NpuStep, Schedule, Step
 from difftest.backends.lowered import Delegate, Lowered
+from difftest.backends.overtaking import without_overtaking
 from difftest.backends.stored import is_npu_index
 from difftest.backends.sums import with_sums_expanded
 from difftest.backends.tosa_writer import TosaWriter
@@ -95,7 +96,7 @@ def _on_npu(part: Part, builder: Builder, target: Target) -> Delegate:
             )
     tosa = writer.serialised()
     stage.enter("vela")
-    result = compile_model(tosa, "tosa", target)
+    result = without_overtaking(compile_model(tosa, "tosa", target), target)
     stage.enter("lower")
     inputs = list(map(builder.stored, writer.inputs))
     builder.steps.append(NpuStep(inputs, list(map(builder.declare, part.outputs)), result.image()))

@@ -31,7 +31,7 @@ def lower(program: ExportedProgram, target: Target, io: Io | None = None, unplan
     """Without `io`, the program has float I/O, and is given int8 I/O wherever ExecuTorch can do that."""
     stage.enter("lower")
     mark_origins(program.graph)
-    with patches.faster(), capturing(target) as capture:
+    with patches.faster(), capturing(target, mend=io is not None) as capture:
         edge = to_edge_transform_and_lower(
             program,
             partitioner=[EthosUPartitioner(compile_spec(target))],

@@ -10,6 +10,7 @@ from difftest.formats.commands import Command, bits, sign_extend
 from difftest.formats.errors import Illegal, Unsupported
 
 Shape = tuple[int, int, int]
+Box = tuple[range, range, range]
 BRICK = 16
 MAX_ELEMENTS = 1 << 27
 
@@ -85,12 +86,28 @@ def spans(command: Command, name: str, shape: Shape, itemsize: int) -> list[tupl
     return [piece.extent(itemsize) for piece in _pieces(command, name, shape, itemsize)]
 
 
+def addresses(command: Command, name: str, box: Box, itemsize: int) -> np.ndarray:
+    """Of every byte in a part of a map."""
+    y, x, c = np.ix_(*(np.arange(axis.start, axis.stop) for axis in box))
+    stride_y, stride_x, stride_c = (sign_extend(command[f"{name}_STRIDE_{axis}"], 32) for axis in "YXC")
+    width = command[f"{name}_WIDTH0_M1"] + 1
+    right = x >= width
+    height = np.where(right, command[f"{name}_HEIGHT1_M1"], command[f"{name}_HEIGHT0_M1"]) + 1
+    lower = y >= height
+    bases = np.array([command[f"{name}_BASE{tile}"] for tile in range(4)])
+    along = c * itemsize
+    if bits(command[f"{name}_PRECISION"], 6, 2):
+        stride_x, along = BRICK * itemsize, c // BRICK * stride_c + c % BRICK * itemsize
+    pixels = bases[right + 2 * lower] + (y - lower * height) * stride_y + (x - right * width) * stride_x
+    return (pixels + along)[..., None] + np.arange(itemsize)
+
+
 class FeatureMap:
     def __init__(self, command: Command, memory: Memory, name: str, shape: Shape) -> None:
         if min(shape) < 1 or shape[0] * shape[1] * shape[2] > MAX_ELEMENTS:
             raise Unsupported(f"an {name} of shape {list(shape)} is not modelled")
         self.name, self.shape, self.format = name, shape, Format.of(command, name)
-        number = command[f"{name}_REGION"]
+        self._command, number = command, command[f"{name}_REGION"]
         self.region = memory.writable(number) if name == "OFM" else memory[number]
         dtype = self.format.dtype
         self._pieces = list(_pieces(command, name, shape, dtype.itemsize))
@@ -125,12 +142,12 @@ class FeatureMap:
         """Check the pixels in the mask `used`, or all of them."""
         if all(state.all() for state in self._states()):
             return
-        addresses = self._byte_addresses()
+        read = self._byte_addresses()
         if used is not None:
-            addresses = addresses[used]
-        missing = addresses[self.region.state[addresses] == UNWRITTEN]
+            read = read[used]
+        missing = read[self.region.state[read] == UNWRITTEN]
         if missing.size:
-            raise self.region.unwritten(f"its {self.name}", missing.size, addresses.size, int(missing[0]))
+            raise self.region.unwritten(f"its {self.name}", missing.size, read.size, int(missing[0]))
 
     def require_no_hazard(self, ofm: "FeatureMap", in_place: bool = True) -> None:
         """The hardware works block by block, so an OFM may at most replace its input in place, not straddle it."""
@@ -151,9 +168,5 @@ class FeatureMap:
             yield np.ndarray((*piece.shape, size), np.uint8, self.region.state, piece.start, (*piece.strides, 1))
 
     def _byte_addresses(self) -> np.ndarray:
-        addresses = np.empty(self.shape, np.int64)
-        for piece in self._pieces:
-            axes = np.indices(piece.shape, sparse=True)
-            offsets = sum(axis * stride for axis, stride in zip(axes, piece.strides, strict=True))
-            addresses[piece.where].reshape(piece.shape)[...] = piece.start + offsets
-        return addresses[..., None] + np.arange(self.format.dtype.itemsize)
+        rows, columns, depth = map(range, self.shape)
+        return addresses(self._command, self.name, (rows, columns, depth), self.format.dtype.itemsize)

@@ -5,13 +5,15 @@ from functools import cached_property
 from typing import Literal
 
 from difftest.formats.commands import Command, bits
-from difftest.targets.npu import LARGEST_SUB_KERNEL
+from difftest.targets.npu import LARGEST_SUB_KERNEL, TABLE_SLOT
 
 Shape = tuple[int, int, int]
 Kind = Literal["convolution", "depthwise", "pool", "sum", "elementwise"]
 _KINDS: dict[str, Kind] = {"NPU_OP_CONV": "convolution", "NPU_OP_DEPTHWISE": "depthwise", "NPU_OP_POOL": "pool"}
 _REDUCE_SUM = 2
 _UNARY_MODES = (5, 6, 7)
+_FIRST_TABLE = 16
+_FORCED_BYTES = {2: 1, 3: 1, 5: 2}  # of a table's index, by the clip type
 
 
 def round_up(value: int, multiple: int) -> int:
@@ -70,6 +72,19 @@ class Geometry:
             rows, columns, depth = (1 if bits(broadcast, axis) else size for axis, size in enumerate(self.ofm))
             found["IFM2"] = (rows, columns, depth)
         return found
+
+    @property
+    def table(self) -> range:
+        """The slots that its table fills, if it has one. A 16-bit table is 512 pairs of a base and a slope."""
+        word, output_bytes = self.command["ACTIVATION"], self.item_bytes("OFM")
+        if (first := bits(word, 0, 5) - _FIRST_TABLE) < 0:
+            return range(0)
+        size = 256 * output_bytes if _FORCED_BYTES.get(bits(word, 12, 3), output_bytes) == 1 else 2048
+        return range(first, first + size // TABLE_SLOT)
+
+    def constants(self, cores: int) -> list[str]:
+        """The streams of weights and scales, by their registers' name. Each core has its own."""
+        return [name + core for core in ("", "1")[:cores] for name in ("WEIGHT", "SCALE") if self.has_weights]
 
     @property
     def is_binary(self) -> bool:

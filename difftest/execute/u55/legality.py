@@ -9,7 +9,6 @@ from difftest.targets.legality import LARGEST_KERNEL, LONGEST_POOL, LONGEST_STRI
 from difftest.targets.npu import BANK_BYTES, LARGEST_BLOCK, LARGEST_SUB_KERNEL, OUTPUT_BANKS, TABLE_BANKS, Npu
 
 _ALIGNMENT = 16
-FIRST_TABLE = 16
 
 
 def check_operation(operation: Geometry, npu: Npu) -> None:
@@ -25,8 +24,8 @@ def check_operation(operation: Geometry, npu: Npu) -> None:
         elif shape[1] > 1:
             strides.append("X")
         _check_aligned(command, [f"{name}_BASE0", *(f"{name}_STRIDE_{axis}" for axis in strides)], step)
-    if operation.has_weights:
-        _check_aligned(command, ["WEIGHT_BASE", "WEIGHT_LENGTH", "SCALE_BASE", "SCALE_LENGTH"], _ALIGNMENT)
+    for name in operation.constants(npu.cores):
+        _check_aligned(command, [f"{name}_BASE", f"{name}_LENGTH"], _ALIGNMENT)
     signed = bits(command["OFM_PRECISION"], 0)
     low, high = (
         sign_extend(command[name], 16) if signed else command[name] for name in ("ACTIVATION_MIN", "ACTIVATION_MAX")
@@ -71,21 +70,12 @@ def _check_window(operation: Geometry) -> None:
 
 
 def _check_shram(operation: Geometry, npu: Npu) -> None:
-    """Each buffer is held twice, so that one half can be filled while the other is used."""
-    command, (rows, columns, depth) = operation.command, operation.block
-    uses_table = bits(command["ACTIVATION"], 0, 5) >= FIRST_TABLE
-    end = npu.banks - TABLE_BANKS * uses_table
+    command = operation.command
+    end = npu.banks - (TABLE_BANKS if operation.table or npu.reserves_tables else 0)
     input_end, sums_start = command["IFM_IB_END"], command["AB_START"]
     if not OUTPUT_BANKS < input_end <= sums_start <= end:
         raise Illegal(f"IFM_IB_END is {input_end} and AB_START {sums_start}, not in order within SHRAM's {end} banks")
-
-    def banks(size: int) -> int:
-        return 2 * -(-size // BANK_BYTES)
-
-    taps = [min(operation.kernel[a], LARGEST_SUB_KERNEL // operation.dilation[a]) for a in (0, 1)]
-    pixels = operation.input_extent(0, rows, taps[0]) * operation.input_extent(1, columns, taps[1])
-    held = min(operation.inputs["IFM"][2], 16) if operation.mixes_channels else -(-depth // npu.cores)
-    needed = banks(pixels * round_up(held * operation.item_bytes("IFM"), 8))
+    needed = _input_banks(operation, npu)
     limit, register = input_end, "IFM_IB_END"
     if "IFM2" in operation.inputs and operation.inputs["IFM2"] != (1, 1, 1):
         limit, register = command["IFM2_IB_START"], "IFM2_IB_START"
@@ -97,9 +87,34 @@ def _check_shram(operation: Geometry, npu: Npu) -> None:
         raise Illegal(
             f"{register} is {limit}, which leaves the IFM fewer than the {needed} banks of SHRAM that it needs"
         )
-    if operation.kind != "elementwise":
-        sums = min(rows, operation.ofm[0]) * columns * round_up(-(-depth // npu.cores), 8)
-        if sums_start + (needed := banks(sums * (5 if command["ACC_FORMAT"] == 1 else 4))) > end:
-            raise Illegal(
-                f"AB_START is {sums_start}, which leaves the sums fewer than the {needed} banks of SHRAM that they need"
-            )
+    if operation.kind != "elementwise" and sums_start + (needed := _sum_banks(operation, npu)) > end:
+        raise Illegal(
+            f"AB_START is {sums_start}, which leaves the sums fewer than the {needed} banks of SHRAM that they need"
+        )
+
+
+def _input_banks(operation: Geometry, npu: Npu) -> int:
+    """For what one block reads with one sub-kernel, in whole micro-blocks."""
+    pixels, size = 1, operation.item_bytes("IFM")
+    for axis in (0, 1):
+        taps = min(operation.kernel[axis], LARGEST_SUB_KERNEL // operation.dilation[axis])
+        pixels *= round_up(operation.input_extent(axis, operation.block[axis], taps), npu.micro_block[axis])
+    depth = -(-operation.block[2] // npu.cores)
+    if operation.mixes_channels:
+        depth = min(operation.inputs["IFM"][2], operation.input_group)
+    return _banks(pixels * round_up(depth * size, 8), npu.granules.inputs_32 if size == 4 else npu.granules.inputs)
+
+
+def _sum_banks(operation: Geometry, npu: Npu) -> int:
+    rows, columns, depth = operation.block
+    if npu.micro_block[0] == 2 and operation.ofm[0] == operation.kernel[0] == 1:
+        rows = 1  # On a single row, the array's two rows lie side by side.
+    sums = rows * columns * round_up(-(-depth // npu.cores), 8)
+    if operation.command["ACC_FORMAT"] == 1:
+        return _banks(5 * sums, npu.granules.sums_40)
+    return _banks(4 * sums, npu.granules.sums)
+
+
+def _banks(size: int, granule: int) -> int:
+    """Each buffer is held twice, so that one half can be filled while the other is used."""
+    return round_up(2 * -(-size // BANK_BYTES), granule)

@@ -6,14 +6,14 @@ from typing import NamedTuple
 from difftest.execute.u55.dma import Transfer
 from difftest.execute.u55.feature_map import spans
 from difftest.execute.u55.geometry import Geometry
-from difftest.execute.u55.legality import FIRST_TABLE
 from difftest.execute.u55.memory import SHRAM
+from difftest.execute.u55.overtaking import safe_blockdep
 from difftest.formats.commands import DMA_WAIT, KERNEL_WAIT, Command, bits
 from difftest.formats.errors import Illegal
-from difftest.targets.npu import BANK_BYTES, QUEUED_OPERATIONS, TABLE_BANKS, Npu
+from difftest.targets.npu import BANK_BYTES, QUEUED_OPERATIONS, TABLE_BANKS, TABLE_SLOT, Npu
 
 Span = tuple[int, int, int]  # region, start and stop
-_TABLE_SLOT = 256
+_SLOTS = TABLE_BANKS * BANK_BYTES // TABLE_SLOT
 
 
 class _Use(NamedTuple):
@@ -24,7 +24,7 @@ class _Use(NamedTuple):
     def clashes(self, other: "_Use") -> bool:
         pairs = [(a, b) for a in self.writes for b in (*other.reads, *other.writes)]
         pairs += [(a, b) for a in self.reads for b in other.writes]
-        return any(a[0] == b[0] and a[1] < b[2] and b[1] < a[2] for a, b in pairs)
+        return any(a[0] == b[0] and max(a[1], b[1]) < min(a[2], b[2]) for a, b in pairs)
 
 
 class Waits:
@@ -35,6 +35,8 @@ class Waits:
         self._dmas: deque[_Use] = deque(maxlen=npu.queued_dmas)
         self._operations: deque[_Use] = deque(maxlen=QUEUED_OPERATIONS)
         self._previous: Geometry | None = None
+        self._tables = (npu.banks - TABLE_BANKS) * BANK_BYTES
+        self._lost: dict[int, Command] = {}  # slots of tables, with the operation that wrote over each
 
     def wait(self, command: Command) -> None:
         running = self._dmas if command.name == DMA_WAIT else self._operations
@@ -46,7 +48,11 @@ class Waits:
         read = transfer.source_region, transfer.source, transfer.source + transfer.size
         use = _Use(command, [read], [(transfer.target_region, *transfer.written)])
         _require_apart(use, self._operations, KERNEL_WAIT)
+        _require_apart(use, self._dmas, DMA_WAIT)
         self._dmas.append(use)
+        if transfer.target_region == SHRAM:
+            start, stop = (address - self._tables for address in transfer.written)
+            self._lost = {slot: by for slot, by in self._lost.items() if not start <= slot * TABLE_SLOT < stop}
 
     def operation(self, operation: Geometry) -> None:
         command = operation.command
@@ -56,31 +62,37 @@ class Waits:
             return [(region, *span) for span in spans(command, name, shape, operation.item_bytes(name))]
 
         reads = [span for name, shape in operation.inputs.items() for span in of_map(name, shape)]
-        for name in ("WEIGHT", "SCALE") if operation.has_weights else ():
+        writes = of_map("OFM", operation.ofm)
+        reads_previous = self._operations and _Use(command, reads, []).clashes(self._operations[-1])
+        for name in operation.constants(self._npu.cores):
             base = command[f"{name}_BASE"]
-            reads.append((command[f"{name}_REGION"], base, base + command[f"{name}_LENGTH"]))
-        if (slot := bits(command["ACTIVATION"], 0, 5) - FIRST_TABLE) >= 0:
-            start = (self._npu.banks - TABLE_BANKS) * BANK_BYTES + slot * _TABLE_SLOT
-            reads.append((SHRAM, start, start + _TABLE_SLOT))
-        use = _Use(command, reads, of_map("OFM", operation.ofm))
+            reads.append((command[f"{name.removesuffix('1')}_REGION"], base, base + command[f"{name}_LENGTH"]))
+        takes_tables = not operation.table and not self._npu.reserves_tables
+        if takes_tables:
+            writes.append(self._of_slots(range(_SLOTS)))
+        use = _Use(command, [*reads, self._of_slots(operation.table)], writes)
         _require_apart(use, self._dmas, DMA_WAIT)
-        if self._operations and self._previous is not None:
-            _require_first_block(operation, self._previous)
+        if self._operations and self._previous is not None and (ahead := command["BLOCKDEP"]):
+            previous = self._previous
+            if takes_tables and previous.table:
+                raise Illegal(
+                    f"BLOCKDEP is {ahead}, so it may write over the table that {previous.command} still reads"
+                )
+            if reads_previous and safe_blockdep(operation, previous) < ahead:
+                raise Illegal(f"BLOCKDEP is {ahead}, so it may read bytes that {previous.command} has yet to write")
+        for slot in operation.table:
+            if slot in self._lost:
+                raise Illegal(f"its table shares banks with the buffers of {self._lost[slot]}, and is not loaded again")
+        if takes_tables:
+            self._lost = dict.fromkeys(range(_SLOTS), command)
         self._operations.append(use)
         self._previous = operation
+
+    def _of_slots(self, slots: range) -> Span:
+        return SHRAM, self._tables + slots.start * TABLE_SLOT, self._tables + slots.stop * TABLE_SLOT
 
 
 def _require_apart(use: _Use, running: deque[_Use], wait: str) -> None:
     for earlier in running:
         if use.clashes(earlier):
             raise Illegal(f"it shares bytes with {earlier.command}, and there is no {wait} between them")
-
-
-def _require_first_block(operation: Geometry, previous: Geometry) -> None:
-    """BLOCKDEP is how many of the previous operation's last blocks may still be unwritten when this one starts."""
-    command, written = operation.command, (previous.command["OFM_REGION"], previous.command["OFM_BASE0"])
-    reads_it = any((command[f"{name}_REGION"], command[f"{name}_BASE0"]) == written for name in operation.inputs)
-    if reads_it and command["BLOCKDEP"] >= previous.blocks:
-        raise Illegal(
-            f"BLOCKDEP is {command['BLOCKDEP']}, so it may start before {previous.command} has written anything"
-        )

@@ -47,8 +47,8 @@ def work_of(operation: Geometry, npu: Npu) -> Work:
         # No weight outlasts a block, so each position of the block decodes and fetches them all again.
         per_step = DOT_PRODUCT if operation.kind == "convolution" else 1
         decoder = positions * lanes * deep * steps * per_step / _WEIGHTS_DECODED
-        for name, core in product(("WEIGHT", "SCALE"), ("", "1")[: npu.cores]):
-            reads[command[f"{name}_REGION"]] += positions * command[f"{name}{core}_LENGTH"]
+        for name in operation.constants(npu.cores):
+            reads[command[f"{name.removesuffix('1')}_REGION"]] += positions * command[f"{name}_LENGTH"]
     for (height, downs), (width, acrosses), (channels, deeps) in product(*cuts):
         count, block = downs * acrosses * deeps, (height, width, channels)
         writes[command["OFM_REGION"]] += count * _bytes(operation, "OFM", block, operation.ofm, npu)
@@ -83,7 +83,9 @@ def _output_cycles(operation: Geometry, npu: Npu) -> float:
         is_maximum = operation.kind == "pool" and command.parameter == 0
         cycles = (1 if is_maximum else 3 if command["ACC_FORMAT"] == 1 else 2) / lanes
     elif operation.item_bytes("IFM") == 4:
-        cycles = (1 if operation.is_binary else 0.5) + 1 / lanes
+        cycles = max(1 + 1 / lanes, 3 / lanes) if operation.is_binary else max(0.5 + 1 / lanes, 2 / lanes)
+    elif command.parameter == _MUL and operation.item_bytes("OFM") == 4:
+        cycles = max(0.5, 3 / lanes)
     elif command.parameter in (_ADD, _SUB):
         cycles = (6 if bits(command["IFM_PRECISION"], 8, 2) else 4) / lanes
     else:

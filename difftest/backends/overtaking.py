@@ -1,0 +1,43 @@
+"""Lowering BLOCKDEP where Vela lets an operation read what the one before it has yet to write.
+
+Where both operands of an elementwise operation are slices of one tensor, Vela 5.2.0 looks only at the second.
+"""
+
+import io
+import struct
+from dataclasses import replace
+from zipfile import ZipFile
+
+from difftest.backends.vela import VelaResult
+from difftest.execute.u55.geometry import Geometry
+from difftest.execute.u55.overtaking import safe_blockdep
+from difftest.formats.commands import DMA, DMA_WAIT, KERNEL_WAIT, last_write, operations, read_payload
+from difftest.targets.target import Target
+
+
+def without_overtaking(result: VelaResult, target: Target) -> VelaResult:
+    """For TOSA."""
+    [payload] = result.payloads()
+    if not target.is_simulated or (mended := mended_payload(payload)) == payload:
+        return result
+    output = io.BytesIO()
+    with ZipFile(io.BytesIO(result.output)) as parts, ZipFile(output, "w") as copy:
+        for part in parts.infolist():  # Some hold objects, which NumPy loads only by unpickling.
+            content = parts.read(part)
+            copy.writestr(part, content.replace(payload, mended) if part.filename == "cmd_data.npy" else content)
+    return replace(result, output=output.getvalue())
+
+
+def mended_payload(payload: bytes) -> bytes:
+    """No word is added. Other operations that see the same write of the register only wait a little longer."""
+    stream, mended = read_payload(payload), bytearray(payload)
+    previous = None
+    for command in operations(stream):
+        if command.name in (DMA, DMA_WAIT, KERNEL_WAIT):
+            continue
+        operation = Geometry(command)
+        if previous is not None and (safe := safe_blockdep(operation, previous)) < command["BLOCKDEP"]:
+            at = stream.offset + 4 * last_write(stream, "BLOCKDEP", command.word) + 2
+            struct.pack_into("<H", mended, at, min(safe, *struct.unpack_from("<H", mended, at)))
+        previous = operation
+    return bytes(mended)
