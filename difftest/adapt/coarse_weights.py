@@ -49,7 +49,7 @@ class Rounder:
         self._model = model
         alike: dict[tuple, list[ops.Conv]] = {}
         for node, stored in model.filters.items():
-            if isinstance(node, ops.Conv) and node in matters and not selects(node) and _is_learnt(stored.weight):
+            if isinstance(node, ops.Conv) and node in matters and not selects(node) and _may_coarsen(stored):
                 alike.setdefault((node.weight.shape, node.groups, node.weight.tobytes()), []).append(node)
         windows = windows_of(model.graph, {node for nodes in alike.values() for node in nodes}, inputs)
         self._layers = [
@@ -110,10 +110,10 @@ class Rounder:
         }
 
 
-def _is_learnt(codes: np.ndarray) -> bool:
-    return (
-        codes.size >= _FEWEST_WEIGHTS and np.count_nonzero(np.bincount(codes.view(np.uint8).ravel())) > _FEWEST_LEVELS
-    )
+def _may_coarsen(stored: Filter) -> bool:
+    """A layer that holds a skip connection has no steps to spare."""
+    levels = np.count_nonzero(np.bincount(stored.weight.view(np.uint8).ravel()))
+    return stored.weight.size >= _FEWEST_WEIGHTS and levels > _FEWEST_LEVELS and stored.columns is None
 
 
 def _steps(layer: _Layer, price: float, finest: np.ndarray) -> tuple[np.ndarray, float]:

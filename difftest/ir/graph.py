@@ -39,6 +39,7 @@ class Graph:
     wide_outputs: frozenset[int] = frozenset()  # those that may leave in 16 bits
     came_quantised: bool = False  # and so has a clamp with an encoding wherever the model rounds
     unsigned_outputs: frozenset[int] = frozenset()  # those that leave as uint8
+    keeps_roundings: bool = False  # it is held to a model that rounds at those clamps, so none of them may go
 
     @staticmethod
     def of(inputs: Sequence[Node], outputs: Sequence[Node]) -> Graph:

@@ -42,6 +42,7 @@ class Request:
     encoding: Encoding | None = None  # one that the model brought with it
     depth: float | None = None  # a difference, whose first operand may saturate so far below its second
     by_convolution: bool = False  # a sum that the MAC array is to compute
+    unshared: bool = False  # a concatenation whose parts keep their own encodings
 
     def __bool__(self) -> bool:
         return self != NO_REQUEST

@@ -8,7 +8,7 @@ from difftest.passes.base import Pass
 _ORDER = """
     join_recurrent channels_last_io
     share_repeats keep_activations fold_pads unjoin crop_unread shallow_masks rank_four strided_slices
-    unroll_recurrent wide_softmax wide_norms fold_scales dead_channels swap_axes merge_layers
+    unroll_recurrent wide_softmax wide_norms fold_scales dead_channels swap_axes merge_skips merge_layers
     one_table divide_by_table arithmetic_select prelu_as_maximum
     join_convolutions shuffle_as_convolution polyphase_deconvolution resize_as_convolution
     sampling_as_product argmax_on_npu

@@ -37,12 +37,18 @@ class Pass:
     rule: Rule
     gain: str = ""  # in words, for the report
     always: bool = False  # a fold that even the careful search takes without measuring
+    rounds_anew: bool = False  # its weights are products that must be rounded, so its noise is measured at each site
+    rival: "Pass | None" = None  # a later pass, to which it leaves the sites where that one gains more
 
 
-def rewrite(kind: Kind, gain: str = "", always: bool = False) -> Callable[[Rule], Pass]:
+def rewrite(
+    kind: Kind, gain: str = "", always: bool = False, rounds_anew: bool = False, rival: Pass | None = None
+) -> Callable[[Rule], Pass]:
     def declare(rule: Rule) -> Pass:
         module = sys.modules[rule.__module__]
-        return Pass(module.__name__.rpartition(".")[2], module.__doc__ or "", kind, rule, gain, always)
+        return Pass(
+            module.__name__.rpartition(".")[2], module.__doc__ or "", kind, rule, gain, always, rounds_anew, rival
+        )
 
     return declare
 

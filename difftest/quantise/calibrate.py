@@ -14,8 +14,9 @@ from difftest.ir.node import Node
 from difftest.quantise.grids import encoding_of
 from difftest.quantise.groups import Group, groups_of
 from difftest.quantise.intervals import worst_spans
+from difftest.quantise.joins import columns_of, unshared_joins
 from difftest.quantise.ranges import EXTREMES, Policy, Tail, fit, unsaturated
-from difftest.quantise.weights import Channels, Filter, offset_filter, quantise_filter
+from difftest.quantise.weights import Channels, Filter, joined_filter, offset_filter, quantise_filter
 from difftest.quantise.widths import match_widths
 from difftest.targets.legality import is_primitive
 
@@ -68,9 +69,12 @@ class Calibration:
             encodings |= {node: encoding.mirrored() if node in group.mirrored else encoding for node in group.members}
         filters: dict[Node, Filter] = {}
         scales: dict[object, np.ndarray] = {}
-        keep_grid = self.graph.came_quantised
+        keep_grid, joins = self.graph.came_quantised, unshared_joins(self.graph)
         for node, channels in self._channels.items():
-            if is_primitive(node):
+            if node in joins:
+                ends = encodings[node.inputs[0]], encodings[node]
+                filters[node] = joined_filter(node, *ends, channels, columns_of(node, joins[node], encodings))
+            elif is_primitive(node):
                 # Copies of one layer get the same integers, which are then stored once.
                 copies = node if node.request.scale is None else (node.request.scale, node.weight.tobytes())
                 ends = encodings[node.inputs[0]], encodings[node]

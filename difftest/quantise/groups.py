@@ -8,6 +8,7 @@ from difftest.ir import ops
 from difftest.ir.encoding import Encoding
 from difftest.ir.graph import Graph
 from difftest.ir.node import Node
+from difftest.quantise.joins import unshared_joins
 from difftest.quantise.widths import bits_of
 from difftest.targets.legality import selects, works_on_codes
 
@@ -39,6 +40,7 @@ def groups_of(graph: Graph) -> list[Group]:
     ]
     bits = bits_of(graph)
     negations = {node for node in on_codes if node.request.mirrors and bits[node] == bits[node.inputs[0]]}
+    unshared = set(unshared_joins(graph).values())
     links = networkx.Graph()
     links.add_nodes_from(quantised)
     named: dict[object, Node] = {}
@@ -47,7 +49,7 @@ def groups_of(graph: Graph) -> list[Group]:
             links.add_edge(node, named.setdefault((node.request.scale, bits[node]), node))
         if node in negations:
             links.add_edge(node, node.inputs[0], negates=True)
-        elif selects(node) or isinstance(node, ops.AvgPool):
+        elif (selects(node) or isinstance(node, ops.AvgPool)) and node not in unshared:
             links.add_edges_from((node, x) for x in node.inputs if x.dtype == "float32")
         elif isinstance(node, ops.Add | ops.Sub) and bits[node.inputs[0]] == 16 and _can_share(*node.inputs):
             # Then even an unpatched ExecuTorch writes a sum that Vela can fuse.
@@ -57,7 +59,8 @@ def groups_of(graph: Graph) -> list[Group]:
     links.add_edges_from(pair for pair in ends if all(map(links.has_node, pair)))
 
     def computes(user: Node, operand: Node) -> bool:
-        return user not in on_codes or not (selects(user) or (user in negations and operand is user.inputs[0]))
+        keeps_encoding = selects(user) or (user in negations and operand is user.inputs[0])
+        return user not in on_codes or user in unshared or not keeps_encoding
 
     groups: dict[Node, Group] = {}
     for node in quantised:

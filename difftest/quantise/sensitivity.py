@@ -79,8 +79,7 @@ def _add(found: Sensitivity, model: Quantised, node: Node, squares: torch.Tensor
         found.rounding[node] += noise(model.encodings[node].fake(values[node]) - values[node])
     if isinstance(node, ops.Conv) and node in model.filters:
         found.channels[node] += squares.reshape(-1, node.shape[-1]).sum(0).double().numpy()
-        stored = model.filters[node]
-        lost = node.having(weight=node.weight - stored.weight * stored.scale.reshape(-1, 1, 1, 1), bias=None)
+        lost = node.having(weight=node.weight - model.filters[node].real_weight, bias=None)
         error = apply_to_each(lost, [values[node.inputs[0]]])
         if error.numel() > node.shape[-1]:  # The bias takes back the mean.
             error = error - error.mean((0, 1, 2, 3))

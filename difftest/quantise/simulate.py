@@ -22,12 +22,11 @@ def quantised_step(model: Quantised, node: Node, operands: Sequence[Tensor]) -> 
     encoding = model.encodings.get(node)
     if node in model.filters:
         stored, source = model.filters[node], model.encodings[node.inputs[0]]
-        weight = stored.weight * stored.scale.reshape(-1, 1, 1, 1)
-        node = node.having(weight=weight, bias=(stored.bias * stored.scale * source.scale).astype(np.float32))
+        node = node.having(weight=stored.real_weight, bias=stored.real_bias(source))
     if encoding is not None and encoding.bits == 16 and isinstance(node, ops.Lookup):
         return encoding.fake(_interpolated(node, operands[0], model.encodings[node.inputs[0]], encoding))
     value = apply_to_each(node, operands)
-    return value if encoding is None or isinstance(node, ops.Movement) else encoding.fake(value)
+    return value if encoding is None or isinstance(node, ops.Movement | ops.Concat) else encoding.fake(value)
 
 
 def _interpolated(node: Node, x: Tensor, source: Encoding, result: Encoding) -> Tensor:

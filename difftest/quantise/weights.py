@@ -1,6 +1,6 @@
 """Int8 weights with a scale for each output channel, and 32-bit biases."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ from difftest.ir import ops
 from difftest.ir.encoding import Encoding
 from difftest.ir.windows import tap_shares
 from difftest.quantise.grids import encoding_of, row_steps
+from difftest.quantise.joins import Columns
 
 # Mapping the largest weight a little below 127 often rounds the rest better, and makes small ratios exact.
 _PEAKS = (127, 126, 125, 124, 123, 122, 121, 120)
@@ -27,12 +28,22 @@ class Channels(NamedTuple):
 
 @dataclass(frozen=True)
 class Filter:
-    """With a `zero_point`, `weight` is each code less that, and so has 9 bits."""
+    """As the NPU has it. With a `zero_point`, `weight` is each code less that, and so has 9 bits."""
 
     weight: np.ndarray
     scale: np.ndarray
     bias: np.ndarray
     zero_point: int = 0
+    columns: Columns | None = None  # where the channels that it reads have several encodings
+
+    @property
+    def real_weight(self) -> np.ndarray:
+        weight = self.weight * self.scale.reshape(-1, 1, 1, 1)
+        return weight if self.columns is None else weight / self.columns.gains
+
+    def real_bias(self, source: Encoding) -> np.ndarray:
+        steps = self.bias if self.columns is None else self.bias - (self.weight * self.columns.offsets).sum((1, 2, 3))
+        return (steps * self.scale * source.scale).astype(np.float32)
 
 
 def rounded(weight: np.ndarray, scale: np.ndarray) -> np.ndarray:
@@ -74,6 +85,15 @@ def quantise_filter(
     # Rounded weights shift each channel's mean, which no later average removes; the bias takes the shift back.
     shift = (lost(scale) * shares * means).sum((1, 2, 3))
     return Filter(rounded(weight, scale), scale, stored_bias(node, shift, scale, source))
+
+
+def joined_filter(node: ops.Conv, source: Encoding, result: Encoding, channels: Channels, columns: Columns) -> Filter:
+    """The weights make up for the scales of the channels, and the bias for their zero points."""
+    gains = columns.gains
+    as_told = Channels(channels.means / gains, channels.variances / gains**2)
+    made = quantise_filter(node.having(weight=node.weight * gains), source, result, as_told)
+    bias = made.bias + (made.weight * columns.offsets).sum((1, 2, 3))
+    return replace(made, bias=bias.astype(np.int32), columns=columns)
 
 
 def _chosen(weight: np.ndarray, choices: np.ndarray, noises: np.ndarray) -> np.ndarray:

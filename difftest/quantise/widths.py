@@ -6,6 +6,7 @@ from difftest.ir import build, ops
 from difftest.ir.encoding import Encoding
 from difftest.ir.graph import Graph
 from difftest.ir.node import Node, Request
+from difftest.quantise.joins import unshared_joins
 from difftest.targets.legality import is_primitive, selects
 
 
@@ -69,12 +70,14 @@ def _with_given_encodings(graph: Graph) -> Graph:
         if (given.bits == 16 if given else node in wanted) and (_shares(node) or isinstance(node, ops.Lookup)):
             wanted.update(node.inputs)
     originals, grids = iter(graph.nodes), dict[Node, set[Encoding]]()
+    unshared = set(unshared_joins(graph).values())
 
     def apart(node: Node) -> Node:
         original, given = next(originals), node.request.encoding
         if original in wanted and (sets_width(node) or isinstance(node, ops.Table)) and not node.request.bits:
             node = replace(node, request=node.request | Request(bits=16))
-        held = {grid for x in node.inputs for grid in grids.get(x, ())} if _shares(node) else set()
+        shares = _shares(node) and original not in unshared
+        held = {grid for x in node.inputs for grid in grids.get(x, ())} if shares else set()
         if given and isinstance(node, ops.Clamp):
             is_read_unrounded = not held and len(graph.users[original.inputs[0]]) > 1
             if held - {given} or is_read_unrounded:

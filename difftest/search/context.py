@@ -16,6 +16,7 @@ from difftest.search.effort import Effort, Exhausted
 from difftest.search.goals import Bounds, Options
 from difftest.search.journal import Journal, Undone
 from difftest.search.judge import Candidate, Judge
+from difftest.search.local_noise import NoiseMeter
 from difftest.search.objective import Fault, Objective, Rank
 from difftest.search.pricing import Pricer
 from difftest.support import stage
@@ -47,6 +48,7 @@ class Search:
         self.start, self.journal, self.passes, self.samples, self.effort = start, journal, passes, samples, effort
         self.options: Options = objective.options
         self.pricer = Pricer(passes, self.options, effort)
+        self.meter = NoiseMeter(samples.fit, passes, effort)
         self.judge = Judge(start, samples, objective, self.pricer)
         with effort.regardless():
             self.target = self._with_arena(target)

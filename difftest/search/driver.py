@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from difftest.ir.batches import inputs_for
 from difftest.ir.graph import Graph
 from difftest.ir.layout import cancel_transposes
 from difftest.ir.text import content_key
 from difftest.numerics.samples import SearchSamples
 from difftest.passes import PASSES
 from difftest.passes.base import Kind
+from difftest.quantise.open_ranges import with_open_ranges
 from difftest.search import thresholds
 from difftest.search.context import Search, Step
 from difftest.search.effort import Effort
@@ -48,10 +50,11 @@ def start(
     effort, disabled, journal = Effort(options.effort, time_limit), set(options.disabled), Journal()
     if options.keep_io:
         disabled.add("channels_last_io")
-    if graph.came_quantised:
+    if graph.keeps_roundings:
         disabled.add("sums_by_convolution")  # Its two weights only come near the ratio of the model's scales.
     graph = replace(graph, states=samples.fit.loop.pairs if samples.fit.loop else ())
     graph = cancel_transposes(rewrite.adapted(graph, "integer_inputs", samples, options, journal))
+    graph = with_open_ranges(graph, inputs_for(graph, samples.fit))
     may_change_weights = samples.are_real and not graph.came_quantised and "coarse_weights" not in disabled
     objective = Objective(options, bounds, samples.task, samples.report_draws, may_change_weights=may_change_weights)
     passes = [each for each in PASSES if each.name not in disabled]

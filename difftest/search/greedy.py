@@ -4,6 +4,7 @@ The quick search prices only the neighbourhood of a site, and confirms each pass
 judges every choice on the whole model, with its memory and accuracy.
 """
 
+import math
 from collections.abc import Callable, Container, Sequence
 
 from difftest.ir.graph import Graph
@@ -16,6 +17,7 @@ from difftest.passes.required import is_required, legalised
 from difftest.search import thresholds
 from difftest.search.effort import Cause, Exhausted, pricing_seconds
 from difftest.search.journal import Dearer, Journal
+from difftest.search.local_noise import NoiseMeter
 from difftest.search.objective import Cost, Evaluation, Objective, Rank
 from difftest.search.pricing import Pricer
 from difftest.support import stage
@@ -38,7 +40,9 @@ class Greedy:
         objective: Objective,
         accuracy_of: Callable[[Graph], Accuracy] | None = None,
         journal: Journal | None = None,
+        meter: NoiseMeter | None = None,
     ) -> None:
+        self._meter = meter
         self._passes, self._pricer, self._target = passes, pricer, target
         self._objective, self._accuracy_of = objective, accuracy_of
         self.journal = journal.copy() if journal else Journal()
@@ -135,6 +139,9 @@ class Greedy:
         required, folds = is_required(each, node), each.kind is Kind.FOLDS
         if len(candidates) == 1 and (required or (folds and (self._accuracy_of is None or each.always))):
             return candidates[0]
+        own = len(candidates)
+        if each.rival is not None and each.rival in self._passes:
+            candidates = [*candidates, *each.rival.rule(node, graph)]
         # Where it is required, the node as it stands would be legalised by the first candidate.
         choices: list[Candidate | None] = [*candidates] if required else [None, *candidates]
         if whole or len(graph.nodes) <= _SMALL_GRAPH or isinstance(candidates[0], Graph):
@@ -143,7 +150,7 @@ class Greedy:
         else:
             local = [{node: one} if isinstance(one, Node) else one for one in candidates if not isinstance(one, Graph)]
             graphs = neighbourhoods(graph, local)[required:]
-            costs = self._costs(graphs, structure_key)  # Repeated layers are then priced once.
+            costs = self._in_context(self._costs(graphs, structure_key), graph)  # Repeated layers are priced once.
         # On a tie a fold is taken, and otherwise the first choice.
         order = range(len(costs))[::-1] if folds else range(len(costs))
         ranks = {
@@ -151,9 +158,34 @@ class Greedy:
             for index in order
             if required or folds or self._allows(costs[0], costs[index])
         }
-        if (chosen := choices[self._best(graphs, costs, ranks)]) is None:
+        if each.rounds_anew:
+            self._drop_noisy(each, node, graph, choices, ranks)
+        if (best := self._best(graphs, costs, ranks)) > own:
+            self.journal.decline(each.name, node, f"{each.rival and each.rival.name} gains more there")
+            return None
+        if (chosen := choices[best]) is None:
             self.journal.decline(each.name, node, Dearer(costs[0], min(costs[1:], key=lambda x: (x.fault, x))))
         return chosen
+
+    def _in_context(self, local: list[Cost], graph: Graph) -> list[Cost]:
+        """Cut out, a site may need more memory than the whole model does. That excess is no rewrite's fault."""
+        if local[0].sram_bytes <= (self._objective.bounds.sram_bytes or math.inf):
+            return local
+        excess = max(local[0].sram_bytes - self._costs([graph])[0].sram_bytes, 0)
+        return [cost._replace(sram_bytes=cost.sram_bytes - excess) for cost in local]
+
+    def _drop_noisy(
+        self, each: Pass, node: Node, graph: Graph, choices: list[Candidate | None], ranks: dict[int, Rank]
+    ) -> None:
+        """Take the best choices out of `ranks` until one adds no noise."""
+        for index in sorted(ranks, key=ranks.__getitem__):
+            if self._meter is None or not isinstance(new := choices[index], Node):
+                return
+            added_db = self._meter.added_db(graph, node, new)
+            if added_db <= thresholds.SAME_NOISE_DB:
+                return
+            self.journal.decline(each.name, node, f"rounding the merged weights adds {added_db:.1f} dB of noise there")
+            del ranks[index]
 
     def _best(self, graphs: list[Graph], costs: list[Cost], ranks: dict[int, Rank]) -> int:
         """Accuracy can only worsen a rank, so it is measured in order of promise until none can win."""

@@ -2,6 +2,7 @@
 
 # Ranking
 SAME_CYCLES = 1.002  # Within this a count has not changed: its fixed costs move a little with any rewrite.
+SAME_NOISE_DB = 0.5  # What merged weights may add to the noise of their own layer, which is one of many.
 POOL_PENALTY = 1  # Cycles for each value that an average pool reads, since its result keeps its input's coarser scale.
 WORTH_OF_A_DB = 0.0025  # As a share of the goal's measure, so that no accuracy is given up for nothing.
 WORTH_OF_FLASH = 0.2  # Where weights may change: of programs that are about as quick, the smallest.

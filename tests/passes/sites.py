@@ -428,7 +428,8 @@ def share_views(draw):
 @site
 def merge_layers(draw):
     x = image(draw)
-    y = one_of(draw, lambda: conv(draw, x, groups=1), lambda: build.linear(x, values(6, x.shape[3]), values(6)))()
+    y = one_of(draw, lambda: conv(draw, x), lambda: build.linear(x, values(6, x.shape[3]), values(6)))()
+    y = one_of(draw, y, build.clamp(y))
     flat, mixing = build.reshape(y, (-1, y.shape[3])), values(2, y.shape[3])
     return one_of(
         draw,
@@ -436,6 +437,19 @@ def merge_layers(draw):
         build.conv(y, mixing[:, None, None]),
         build.reduce(one_of(draw, ops.Sum, ops.Mean), y, [3]),
     )
+
+
+@site
+def merge_skips(draw):
+    x = tensor(1, between(draw, 8, 12), between(draw, 8, 12), between(draw, 4, 9))
+    depth, added, gap = x.shape[3], pair(draw, 0, 3), between(draw, 1, 2)
+    groups = one_of(draw, 1, depth)
+    spatial = build.conv(x, values(depth, 3, 3, depth // groups), values(depth), (1, 1), [gap] * 4, (gap, gap), groups)
+    source = one_of(draw, x, spatial, build.clamp(spatial), build.clamp(spatial, 0), tensor(*x.shape[:3], 5))
+    layer = build.conv(source, values(depth + sum(added), 1, 1, source.shape[3]), values(depth + sum(added)))
+    skip = one_of(draw, x, build.conv(x, values(depth, 1, 1, depth), values(depth)))
+    terms = [one_of(draw, layer, build.clamp(layer)), build.pad(skip, [(0, 0)] * 3 + [added])]
+    return binary(ops.Add, *draw(st.permutations(terms)))
 
 
 @site

@@ -55,7 +55,8 @@ def lift(program: ExportedProgram) -> Graph:
         raise Unliftable("the model returns complex numbers")
     results = [each for each in program.graph.output_node().args[0] if isinstance(each, fx.Node)]
     unsigned = frozenset(index for index, node in enumerate(results) if rounding.is_unsigned(node))
-    return replace(graph, came_quantised=is_quantised(program), unsigned_outputs=unsigned)
+    rounds = is_quantised(program)
+    return replace(graph, came_quantised=rounds, keeps_roundings=rounds, unsigned_outputs=unsigned)
 
 
 def is_quantised(program: ExportedProgram) -> bool:

@@ -17,6 +17,7 @@ from difftest.passes._channels import chain_before, with_channels, with_rows
 from difftest.passes.base import Kind, rewrite
 
 _NEGLIGIBLE = 1e-7  # of the strongest channel: under float32's own rounding
+_HUGE = 1e30
 
 
 @rewrite(Kind.SPEEDS)
@@ -42,12 +43,26 @@ def _dead(first: ops.Weighted, steps: list[Node], last: ops.Weighted) -> np.ndar
     for step in steps:
         if isinstance(step, ops.Conv | ops.Affine):
             reach *= np.abs(step.weight if isinstance(step, ops.Conv) else step.scale).reshape(len(rows), -1).max(1)
-    dead = reach <= _NEGLIGIBLE * np.quantile(reach, 0.99, method="higher")
-    source = first.inputs[0]
-    if steps and isinstance(steps[0], ops.Clamp) and isinstance(source, ops.Clamp) and source.low == 0:
-        highest = np.maximum(rows, 0).sum(1) * min(source.high, 1e30) + (0 if first.bias is None else first.bias)
-        dead |= highest <= steps[0].low
-    return dead
+    return (reach <= _NEGLIGIBLE * np.quantile(reach, 0.99, method="higher")) | _never_open(first, steps)
+
+
+def _never_open(first: ops.Weighted, steps: list[Node]) -> np.ndarray:
+    """The channels that no input can lift above the floor of a clamp."""
+    source, closed = first.inputs[0], np.zeros(len(first.weight), bool)
+    given = source.request.encoding.span if source.request.encoding and not source.inputs else (-np.inf, np.inf)
+    low, high = np.clip((source.low, source.high) if isinstance(source, ops.Clamp) else given, -_HUGE, _HUGE)
+    for step in (first, *steps):
+        if isinstance(step, ops.Clamp):
+            closed |= high <= step.low
+            low, high = np.clip([low, high], step.low, step.high)
+        elif isinstance(step, ops.Weighted):
+            rows = step.weight.reshape(len(closed), -1).astype(np.float64)
+            rising, falling = np.maximum(rows, 0).sum(1), np.minimum(rows, 0).sum(1)
+            low, high, bias = np.minimum(low, 0), np.maximum(high, 0), 0 if step.bias is None else step.bias
+            low, high = rising * low + falling * high + bias, rising * high + falling * low + bias
+        else:
+            break
+    return closed
 
 
 def _constant_maps(first: ops.Weighted, steps: list[Node]) -> np.ndarray:

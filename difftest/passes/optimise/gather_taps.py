@@ -13,10 +13,11 @@ from difftest.ir.graph import Graph
 from difftest.ir.node import Node
 from difftest.passes._parts import conv_at, corner_of, like, moving
 from difftest.passes.base import Kind, rewrite
+from difftest.passes.optimise import fold_width
 from difftest.targets.legality import LONGEST_STRIDE
 
 
-@rewrite(Kind.SPEEDS)
+@rewrite(Kind.SPEEDS, rival=fold_width.PASS)
 def PASS(node: Node, graph: Graph) -> list[Node]:
     if not isinstance(node, ops.Conv) or node.groups > 1 or node.dilation != (1, 1) or node.request.selects:
         return []

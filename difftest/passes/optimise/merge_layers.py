@@ -1,40 +1,43 @@
 """Merge a layer into the one before it, where no activation lies between them.
 
-Identity: V (W x + b) + c = (V W) x + (V b + c). A sum or mean over the channels is such a V, of one row.
+Identity: V (W x + b) + c = (V W) x + (V b + c). A sum or mean over the channels is such a V, of one row. A depthwise
+W becomes a dense one.
 
-Cause: neither flow merges layers, so each reads and writes a whole tensor and rounds it.
+Cause: neither flow merges layers, so each reads and writes a whole tensor and rounds it. Where channels are few, that
+takes longer than the MACs of both layers as one.
 """
 
 import numpy as np
 
 from difftest.ir import build, ops
 from difftest.ir.graph import Graph
-from difftest.ir.node import Node, Request
+from difftest.ir.node import Node
+from difftest.passes._linear import followed_by, is_pointwise, unrounded
 from difftest.passes._parts import like
 from difftest.passes.base import Kind, rewrite
 
+_FEW_WEIGHTS = 4096
 
-@rewrite(Kind.SPEEDS)
+
+@rewrite(Kind.SPEEDS, rounds_anew=True)
 def PASS(node: Node, graph: Graph) -> list[Node]:
     if (form := _as_linear(node)) is None:
         return []
-    x = node.inputs[0]
-    first = x.inputs[0] if isinstance(x, ops.Reshape) and graph.only_user(x) else x
+    x = unrounded(node.inputs[0], graph)
+    first = unrounded(x.inputs[0], graph) if isinstance(x, ops.Reshape) and graph.only_user(x) else x
     if not isinstance(first, ops.Conv | ops.Linear) or first.shape[-1] != x.shape[-1] or not graph.only_user(first):
         return []
-    if first.request.selects or (isinstance(first, ops.Conv) and first.groups > 1):
-        return []
     matrix, shift = form
-    weight = np.tensordot(matrix, first.weight, 1)
-    # More weights than before would trade flash for cycles.
-    if weight.size > matrix.size + first.weight.size:
+    # Many more weights than before would trade flash for cycles.
+    count = len(matrix) * first.weight[0].size * (first.groups if isinstance(first, ops.Conv) else 1)
+    if first.request.selects or count > max(matrix.size + first.weight.size, _FEW_WEIGHTS):
         return []
-    bias = shift if first.bias is None else matrix @ first.bias + shift
     merged: Node
     if isinstance(first, ops.Conv):
-        merged = build.reconv(first.having(request=Request(), folded=False), weight=weight, bias=bias)
+        merged = followed_by(first, matrix, shift)
     else:
-        merged = build.linear(first.inputs[0], weight, bias)
+        bias = shift if first.bias is None else matrix @ first.bias + shift
+        merged = build.linear(first.inputs[0], matrix @ first.weight, bias)
     return [build.reshape(like(node, merged), node.shape)]
 
 
@@ -45,7 +48,7 @@ def _as_linear(node: Node) -> tuple[np.ndarray, np.ndarray] | None:
         return np.full((1, count), 1 / count if isinstance(node, ops.Mean) else 1.0), np.zeros(1)
     if not isinstance(node, ops.Linear | ops.Conv) or node.request.selects:
         return None
-    if isinstance(node, ops.Conv) and (max(*node.taps, *node.stride, node.groups) > 1 or any(node.padding)):
+    if isinstance(node, ops.Conv) and not is_pointwise(node):
         return None
     matrix = node.weight.reshape(len(node.weight), -1)
     return matrix, np.zeros(len(matrix)) if node.bias is None else node.bias

@@ -54,7 +54,14 @@ def quickly(
 ) -> Candidate:
     """It always gives a candidate. For an `unbounded` target, the rewrites are chosen for speed alone."""
     objective = search.objective if unbounded is None else Objective(Options(), Bounds())
-    greedy = Greedy(passes or search.passes, search.pricer, unbounded or search.target, objective, journal=journal)
+    greedy = Greedy(
+        passes or search.passes,
+        search.pricer,
+        unbounded or search.target,
+        objective,
+        journal=journal,
+        meter=search.meter,
+    )
     with search.effort.allowing(_QUICK_SECONDS, time_share=0.6), stage.within("rewrites"):
         graph = greedy.run(graph, kinds)
         if greedy.cut:
@@ -90,7 +97,7 @@ def carefully(search: Search, best: Candidate) -> Iterator[Candidate]:
 
     # It holds to the aim as it does to parity, so that it takes a slower rewrite which a later pass makes quick.
     aiming = replace(search.objective, bounds=replace(search.objective.bounds, sqnr_db=search.objective.aim_db))
-    greedy = Greedy(search.passes, search.pricer, search.target, aiming, accuracy_of, search.journal)
+    greedy = Greedy(search.passes, search.pricer, search.target, aiming, accuracy_of, search.journal, search.meter)
     graph = greedy.run(search.start)
     if greedy.cut in (None, "effort"):
         yield quickly(search, graph, greedy.journal) if greedy.cut else _evaluated(search, graph, greedy.journal)
@@ -112,7 +119,9 @@ def without_a_pass(search: Search, best: Candidate) -> Iterator[Candidate]:
     for each in search.passes:
         if each.name in best.journal.kept and each.kind in (Kind.FOLDS, Kind.SPEEDS):
             others = [other for other in search.passes if other is not each]
-            greedy = Greedy(others, search.pricer, search.target, search.objective, journal=search.journal)
+            greedy = Greedy(
+                others, search.pricer, search.target, search.objective, journal=search.journal, meter=search.meter
+            )
             graph = greedy.run(search.start)
             if greedy.cut not in (None, "effort") or not search.effort.affords(pricing_seconds(graph)):
                 raise Exhausted(greedy.cut or "effort")
