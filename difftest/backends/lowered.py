@@ -26,6 +26,12 @@ class Lowered:
     io: Io
 
     @property
+    def edits(self) -> dict[str, int]:
+        """Those made to the command streams, with the cycles that each saved."""
+        names = dict.fromkeys(name for each in self.delegates for name in each.vela.edits)
+        return {name: sum(each.vela.edits.get(name, 0) for each in self.delegates) for name in names}
+
+    @property
     def layers(self) -> list[Layer]:
         return by_origin(
             (each.origins.get(row.name, UNNAMED), row) for each in self.delegates for row in each.vela.layers

@@ -10,16 +10,17 @@ import re
 import sys
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
+from zipfile import ZipFile
 
 import numpy as np
 from ethosu.vela import vela
 from tosa.TosaGraph import TosaGraph
 
-from difftest.execute.u55.timing import time_stream
+from difftest.execute.u55.timing import Step, time_stream
 from difftest.formats.delegate import FAST_SCRATCH, SCRATCH
 from difftest.formats.errors import Unsupported
 from difftest.formats.image import Image, Port
@@ -58,6 +59,7 @@ class VelaLayer:
     macs: int
     sram_bytes: int = 0  # in use while it runs
     bound_by: Limit = "overhead"
+    words: tuple[int, ...] = ()  # of its commands, in the stream as Vela wrote it
 
 
 @dataclass(frozen=True)
@@ -75,13 +77,14 @@ class VelaResult:
     macs: int
     layers: list[VelaLayer]
     log: str
+    edits: Mapping[str, int] = field(default_factory=dict)  # to the stream since, with the cycles that each saved
 
     def image(self) -> Image:
         """For TOSA."""
         with np.load(io.BytesIO(self.output)) as parts:
 
             def ports(side: str) -> list[Port]:
-                fields = (parts[f"{side}_{field}"].tolist() for field in ("region", "offset", "shape", "elem_size"))
+                fields = (parts[f"{side}_{part}"].tolist() for part in ("region", "offset", "shape", "elem_size"))
                 return [
                     Port(region, at, math.prod(shape) * size) for region, at, shape, size in zip(*fields, strict=True)
                 ]
@@ -89,6 +92,28 @@ class VelaResult:
             sizes = {SCRATCH: int(parts["scratch_size"]), FAST_SCRATCH: int(parts["scratch_fast_size"])}
             payload, constants = parts["cmd_data"].tobytes(), parts["weight_data"].tobytes()
             return Image(payload, constants, sizes, ports("input"), ports("output"))
+
+    def with_image(self, image: Image) -> Self:
+        """For TOSA: with other commands, scratch and ports. Vela's estimate of the cycles stays as it is."""
+        size, output = image.region_sizes[SCRATCH], io.BytesIO()
+        changed = {
+            "scratch_size": np.array(size),
+            "scratch_shape": np.array([size]),
+            "input_offset": np.array([port.offset for port in image.inputs]),
+            "output_offset": np.array([port.offset for port in image.outputs]),
+        }
+        with np.load(io.BytesIO(self.output)) as parts, ZipFile(output, "w") as copy:
+            for name in parts.files:
+                with copy.open(f"{name}.npy", "w") as file:
+                    if name == "cmd_data":
+                        np.save(file, np.array(image.payload))
+                    elif name in changed:
+                        np.save(file, changed[name].astype(parts[name].dtype))
+                    else:  # Some hold objects, which NumPy loads only by unpickling.
+                        file.write(parts.zip.read(f"{name}.npy"))
+        grown = size - self.image().region_sizes[SCRATCH]
+        sram_bytes, scratch_bytes = self.sram_bytes + grown, self.scratch_bytes + grown
+        return replace(self, output=output.getvalue(), sram_bytes=sram_bytes, scratch_bytes=scratch_bytes)
 
     def payloads(self) -> list[bytes]:
         """The driver payload of each NPU partition."""
@@ -164,8 +189,8 @@ def summarise(folder: Path, model: bytes, kind: Kind, log: str = "", target: Tar
     if not database.exists():
         return result
     text = database.read_text(encoding="utf-8")
-    limits = _limits(text, result.payloads(), target) if target and target.is_simulated else {}
-    return replace(result, layers=_layers(text, _output_names(model, kind), limits))
+    steps = _steps(text, result.payloads(), target) if target and target.is_simulated else {}
+    return replace(result, layers=_layers(text, _output_names(model, kind), steps))
 
 
 def _run(arguments: list[str], log_file: Path) -> str:
@@ -186,7 +211,7 @@ def _run(arguments: list[str], log_file: Path) -> str:
     return log
 
 
-def _layers(database: str, output_names: list[str], limits: dict[str, Limit]) -> list[VelaLayer]:
+def _layers(database: str, output_names: list[str], steps: dict[str, list[Step]]) -> list[VelaLayer]:
     # A row's own name is the last tensor of a fused group, or one that Vela made up. Its source row has `ext_key`,
     # the position of the operator in the input model.
     position = {row["id"]: int(row["ext_key"]) for row in _table(database, "source")}
@@ -199,25 +224,33 @@ def _layers(database: str, output_names: list[str], limits: dict[str, Limit]) ->
             part = max(
                 (key for key in row if key == "npu_cycles" or key.endswith("_ac")), key=lambda key: int(row[key])
             )
-            limit = limits.get(row["id"]) or _PARTS.get(part, "flash")
-            layers.append(
-                VelaLayer(name, row["operator"], cycles, int(row["mac_count"]), int(row["staging_usage"]), limit)
-            )
+            own = steps.get(row["id"], [])
+            limit, words = busiest(own) or _PARTS.get(part, "flash"), tuple(step.word for step in own)
+            sizes = int(row["mac_count"]), int(row["staging_usage"])
+            layers.append(VelaLayer(name, row["operator"], cycles, *sizes, limit, words))
     return layers
 
 
-def _limits(database: str, payloads: list[bytes], target: Target) -> dict[str, Limit]:
-    """What each scheduled operation mostly waits for, by the timing model."""
+def busiest(steps: Iterable[Step]) -> Limit | None:
+    """What they mostly wait for."""
+    cycles = Counter[Limit]()
+    for step in steps:
+        cycles[step.bound_by] += step.cycles
+    return max(cycles, key=cycles.__getitem__, default=None)
+
+
+def _steps(database: str, payloads: list[bytes], target: Target) -> dict[str, list[Step]]:
+    """The timing model's, for each scheduled operation."""
     try:
         steps = [{step.word: step for step in time_stream(payload, target).steps} for payload in payloads]
     except Unsupported:
         return {}
     streams = dict(zip((row["id"] for row in _table(database, "cmdstream")), steps, strict=False))
-    cycles: dict[str, Counter[Limit]] = defaultdict(Counter)
+    found: dict[str, list[Step]] = defaultdict(list)
     for row in _table(database, "queue"):
         if step := streams.get(row["cmdstream_id"], {}).get(int(row["offset"]) // 4):
-            cycles[row["scheduled_id"]][step.bound_by] += step.cycles
-    return {name: each.most_common(1)[0][0] for name, each in cycles.items()}
+            found[row["scheduled_id"]].append(step)
+    return found
 
 
 def _table(database: str, name: str) -> list[dict[str, str]]:

@@ -1,7 +1,7 @@
 """From the driver payload to operations, each with the registers that it sees."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from ethosu.vela.ethos_u55_regs.ethos_u55_regs import cmd0, cmd1
@@ -15,6 +15,7 @@ _LONG_COMMANDS = {command.value: command.name for command in cmd1}
 _NO_EFFECT = {"NPU_OP_IRQ", "NPU_OP_PMU_MASK"}
 DMA, DMA_WAIT, KERNEL_WAIT = "NPU_OP_DMA_START", "NPU_OP_DMA_WAIT", "NPU_OP_KERNEL_WAIT"
 _PRODUCTS = {0: "Ethos-U55", 1: "Ethos-U65", 2: "Ethos-U85"}
+_STOP_MASK = 0xFFFF
 _CONFIGURE, _COMMANDS, _PADDING = 1, 2, 5
 
 
@@ -109,3 +110,25 @@ def last_write(stream: Stream, register: str, before: int) -> int:
             found = position
         position += 1 + bits(stream.words[position], 14)
     return found
+
+
+def with_commands(payload: bytes, commands: Iterable[Command]) -> bytes:
+    """The payload with other commands. As in Vela's, a register is written only when its value changes."""
+    stream, words, known = read_payload(payload), list[int](), dict[str, tuple[int, int]]()
+    for command in commands:
+        for register, value in command.registers.items():
+            setting = value, command[f"{register}_SHIFT"]
+            is_read = register.startswith("DMA0_") == (command.name == DMA) and not register.endswith("_SCALE_SHIFT")
+            if is_read and known.get(register) != setting:
+                known[register] = setting
+                words += _setting(f"NPU_SET_{register}", *setting)
+        words.append(cmd0[command.name].value | command.parameter << 16)
+    words.append(cmd0.NPU_OP_STOP.value | _STOP_MASK << 16)
+    tag = _COMMANDS | len(words) >> 16 << 8 | bits(len(words), 0, 16) << 16
+    return payload[: stream.offset - 4] + struct.pack(f"<{1 + len(words)}I", tag, *words)
+
+
+def _setting(name: str, value: int, shift: int) -> list[int]:
+    if name in cmd0.__members__:
+        return [cmd0[name].value | value << 16]
+    return [cmd1[name].value | 1 << 14 | shift << 16, value]

@@ -8,7 +8,7 @@ from difftest.errors import InputError
 from difftest.formats.errors import Unsupported, reading
 from difftest.formats.image import Image, Port
 
-SCRATCH, FAST_SCRATCH, PERSISTENT = 1, 2, 5
+CONSTANTS, SCRATCH, FAST_SCRATCH, PERSISTENT = 0, 1, 2, 5
 _HEADER = struct.Struct("<16sIB11x")
 _PORT = struct.Struct("<9i")
 

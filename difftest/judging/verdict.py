@@ -45,7 +45,9 @@ def bounds(tflite: LegResult | None, facts: Facts | None, options: Options, budg
         return budgets
     leg, (accuracy, is_wrong, score) = tflite.leg, tflite.validation
     if not leg["cpu_ops"]:
-        budgets = replace(budgets, sram_bytes=most_sram(leg["sram_bytes"] or 0), cycles=most_cycles(leg["cycles"] or 0))
+        sram, is_shipped = leg["sram_bytes"] or 0, facts is not None and facts.is_integer_file
+        most = sram if is_shipped else most_sram(sram)  # The firmware that runs the file has no larger arena.
+        budgets = replace(budgets, sram_bytes=most, level_sram_bytes=sram, cycles=most_cycles(leg["cycles"] or 0))
     if accuracy is not None and not is_wrong and facts is not None:
         score, objective = accuracy.score, Objective(options, budgets, facts.task, facts.report_draws)
         does_the_job = not objective.shortfall(accuracy).is_unusable and objective.forecast(accuracy).is_shown

@@ -5,6 +5,7 @@ from dataclasses import replace
 from difftest.backends.executorch import emit, lowering, patches, recipe
 from difftest.backends.executorch.to_fx import float_module
 from difftest.backends.lowered import Lowered
+from difftest.backends.streams.editing import Edits
 from difftest.ir.batches import inputs_for, outputs_of
 from difftest.ir.graph import Graph
 from difftest.legs.measure import measure
@@ -16,10 +17,10 @@ from difftest.search.goals import Options
 from difftest.targets.target import Target
 
 
-def lower(model: Quantised, io: Io, target: Target, options: Options) -> Lowered:
+def lower(model: Quantised, io: Io, target: Target, options: Options, edits: Edits) -> Lowered:
     program = emit.export(model, own_buffers=options.unplanned_io)
     with patches.as_written():
-        return lowering.lower(program, target, io, options.unplanned_io)
+        return lowering.lower(program, target, io, options.unplanned_io, edits)
 
 
 def with_stock_quantiser(graph: Graph, samples: Samples, target: Target, options: Options) -> LegResult:

@@ -4,7 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from difftest.backends import streams
 from difftest.backends.direct.lowering import Direct, Unrunnable
+from difftest.backends.streams.editing import Edits
 from difftest.execute.load import load_result
 from difftest.formats.errors import SimulationError
 from difftest.legs.device import to_device
@@ -20,10 +22,13 @@ _OTHERS: tuple[Runtime, ...] = ("tflm", "c")
 
 
 def cross_checked(result: LegResult, model: Quantised, target: Target, batch: Batch) -> LegResult:
-    """A runtime that refuses the plan's CPU operators is in neither of the leg's lists."""
+    """A runtime that refuses the plan's CPU operators is in neither of the leg's lists.
+
+    Their streams get every edit that fits, so that one which changes a result shows too.
+    """
     if result.io is None or result.leg["wrong"]:
         return result
-    batch, direct = batch.first(_SAMPLES), Direct(model, result.io, target)
+    batch, direct = batch.first(_SAMPLES), Direct(model, result.io, target, Edits(frozenset(streams.NAMES)))
     expected = _outputs(result.files, result.leg, "executorch", result.io, batch)
     agree: dict[Runtime, bool] = {}
     for runtime in _OTHERS:

@@ -32,6 +32,7 @@ class LegResult:
     validation: Validation = field(default_factory=Validation)
     outputs: tuple[list[np.ndarray], ...] = ()  # for validation and the report, until the task's loss is measured
     weight_peaks: dict[Origin, int] = field(default_factory=dict)  # tuned's, for pricing changes to the model
+    edits: dict[str, int] = field(default_factory=dict)  # to tuned's command streams, with the cycles that each saved
     objective: Objective | None = None  # by which tuned's search ranked
     errors: tuple[str, ...] = ()  # of steps that the search went on without
     is_repeatable: bool = True  # It is not if the clock or the machine had a say.

@@ -5,9 +5,11 @@ from dataclasses import replace
 from functools import partial
 from itertools import islice
 
+from difftest.backends import streams
 from difftest.backends.direct.lowering import Direct, Unrunnable
 from difftest.backends.lowered import Lowered
 from difftest.backends.stored import describe_io
+from difftest.backends.streams.editing import NO_EDITS, Edits
 from difftest.errors import describe
 from difftest.ir import ops
 from difftest.ir.graph import Graph
@@ -78,8 +80,14 @@ def _attempts(search: Search, samples: Samples) -> Iterator[tuple[LegResult, Can
     """Each with its candidate, if the program holds that one's very integers."""
     for candidate in islice(driver.candidates(search), _MOST_COMPILES):
         graph, compiling = candidate.graph, (samples, candidate.target, search.options)
-        result = _explained(partial(_with_own_quantiser, candidate, *compiling), candidate, search)
+        own, edits = partial(_with_own_quantiser, candidate, *compiling), _edits(candidate, search)
+        result = _explained(partial(own, edits), candidate, search)
         yield result, candidate
+        if edits.names and _may_be_spoilt(result, candidate, search):
+            plain = _explained(partial(own, NO_EDITS), candidate, search)
+            if not _may_be_spoilt(plain, candidate, search):
+                search.left_undone(Undone("edits to the command stream", "error", _spoilt_by(result)))
+                yield (result := plain), candidate
         if result.leg["stage"] == REFUSED:
             return
         has_encodings = graph.states or graph.came_quantised
@@ -97,15 +105,39 @@ def _attempts(search: Search, samples: Samples) -> Iterator[tuple[LegResult, Can
         stage.enter("search")
 
 
+def _edits(candidate: Candidate, search: Search) -> Edits:
+    """They may take the SRAM that both the reference and a budget leave."""
+    options, bounds, cost = search.options, search.objective.bounds, candidate.evaluation.cost
+    is_wanted = {"state_in_place": options.runtime == "c", "early_weights": options.goal != "flash"}
+    names = [name for name in streams.NAMES if name not in options.disabled and is_wanted.get(name, True)]
+    limits = [bounds.level_sram_bytes, bounds.sram_budget and bounds.sram_budget - cost.ram_bytes + cost.sram_bytes]
+    may_grow = options.goal != "ram" and not cost.cpu_ops
+    return Edits(frozenset(names), min(filter(None, limits), default=0) if may_grow else 0)
+
+
+def _may_be_spoilt(result: LegResult, candidate: Candidate, search: Search) -> bool:
+    """An edit adds a few commands, which can break a budget of flash."""
+    if result.leg["stage"] == REFUSED or not (result.leg["error"] or result.edits):
+        return False
+    return result.evaluation.cost.fault >= Fault.WRONG or not _fits(result, candidate, search)
+
+
+def _spoilt_by(result: LegResult) -> str:
+    return result.leg["error"] or ("a wrong result" if result.leg["wrong"] else "a broken budget")
+
+
+def _fits(result: LegResult, candidate: Candidate, search: Search) -> bool:
+    return search.objective.rank(result.evaluation).budgets_missed <= search.rank(candidate).budgets_missed
+
+
 def _as_promised(result: LegResult, candidate: Candidate, search: Search) -> bool:
     (cost, accuracy, _), promised = result.evaluation, candidate.evaluation.cost
     if cost.fault >= Fault.WRONG or accuracy is None or (cost.cpu_ops and not promised.cpu_ops):
         return False
     pairs = zip(accuracy.score.own.values(), candidate.accuracy.score.own.values(), strict=True)
     is_accurate = all(lead(made.noise, planned.noise).most >= -_PROMISED_DB for made, planned in pairs)
-    fits = search.objective.rank(result.evaluation).budgets_missed <= search.rank(candidate).budgets_missed
     is_fast = cost.cycles <= promised.cycles * _PROMISED_CYCLES + 500
-    return fits and is_fast and (is_accurate or candidate.graph.came_quantised)
+    return _fits(result, candidate, search) and is_fast and (is_accurate or candidate.graph.came_quantised)
 
 
 def _explained(attempt: Callable[[], LegResult], candidate: Candidate, search: Search) -> LegResult:
@@ -113,7 +145,10 @@ def _explained(attempt: Callable[[], LegResult], candidate: Candidate, search: S
         result = attempt()
     except (Exception, SystemExit) as error:
         result = failed(stage.current(), describe(error))
-    leg: Leg = {**result.leg, **decisions.of_journal(candidate.journal)}
+    journal = candidate.journal.copy()
+    for name, cycles in result.edits.items():
+        journal.keep(name, [], gain=decisions.of_edit(name, cycles))
+    leg: Leg = {**result.leg, **decisions.of_journal(journal)}
     plain = candidate.plain or candidate
     if tried := [each for each in search.proposed if each.plain and each.plain.model is plain.model]:
         leg["trade_off"] = [
@@ -128,11 +163,13 @@ def _explained(attempt: Callable[[], LegResult], candidate: Candidate, search: S
     return replace(result, leg=leg)
 
 
-def _with_own_quantiser(candidate: Candidate, samples: Samples, target: Target, options: Options) -> LegResult:
+def _with_own_quantiser(
+    candidate: Candidate, samples: Samples, target: Target, options: Options, edits: Edits
+) -> LegResult:
     stage.enter("quantise")
     model = candidate.model
     try:
-        lowered = _lowered(model, completed(describe_io(model), samples), target, options)
+        lowered = _lowered(model, completed(describe_io(model), samples), target, options, edits)
     except Unrunnable as refusal:
         refused = failed(REFUSED, runtimes.refusal(options.runtime, refusal.named, refusal.has_builtins))
         return replace(refused, leg={**refused.leg, "cpu_ops": refusal.cpu_ops})
@@ -147,12 +184,12 @@ def _with_own_quantiser(candidate: Candidate, samples: Samples, target: Target, 
         "peak_tensors": peak_tensors(model, lowered),
         "sketch_cycles": candidate.evaluation.cost.cycles,
     }
-    return replace(result, leg=leg, weight_peaks=peaks_of(model))
+    return replace(result, leg=leg, weight_peaks=peaks_of(model), edits=lowered.edits)
 
 
-def _lowered(model: Quantised, io: Io, target: Target, options: Options) -> Lowered:
+def _lowered(model: Quantised, io: Io, target: Target, options: Options, edits: Edits) -> Lowered:
     if options.runtime != "executorch":
-        return Direct(model, io, target).lower(options.runtime)
+        return Direct(model, io, target, edits).lower(options.runtime)
     from difftest.legs import by_executorch
 
-    return by_executorch.lower(model, io, target, options)
+    return by_executorch.lower(model, io, target, options, edits)

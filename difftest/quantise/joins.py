@@ -1,4 +1,4 @@
-"""Concatenations whose parts keep their own encodings, since the weights of the layers that read them make up for it."""
+"""Concatenations whose parts keep their own encodings, which the layers that read them make up for."""
 
 from collections.abc import Mapping
 from typing import NamedTuple

@@ -16,6 +16,11 @@ _DOES = {
     "prune_channels": "takes out channels and refits the weights",
     "coarse_weights": "changes the weights",
 }
+_EDITS = {
+    "state_in_place": "leaves the state where it lies, so the CPU does not copy it",
+    "drop_copies": "drops copies from the command stream",
+    "early_weights": "fetches weights while earlier layers run",
+}
 _CUT_SHORT = {
     "effort": "For a model of this size the search cut these steps short: {}. A --time-limit over 300 allows more.",
     "time limit": "The time limit cut these steps of the search short: {}.",
@@ -37,6 +42,11 @@ def of_journal(journal: Journal) -> Leg:
             if place not in journal.kept.get(name, Kept()).places
         ],
     }
+
+
+def of_edit(name: str, cycles: int) -> str:
+    """Vela's estimate is of the stream that it wrote, so only the other count shows the gain."""
+    return _EDITS[name] + (f"; saves {cycles:,} of the stream's cycles" if cycles > 0 else "")
 
 
 def _kept(name: str, kept: Kept) -> KeptPass:

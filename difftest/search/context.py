@@ -90,8 +90,10 @@ class Search:
         """Vela fills the SRAM that it is given, so it gets what the runtime and a file in SRAM leave."""
         if self.options.goal == "ram":
             return target.for_least_ram()
-        if (budget := self.objective.bounds.sram_budget) is None:
-            return target
+        bounds = self.objective.bounds
+        if (budget := bounds.sram_budget) is None:
+            has_no_slack = bounds.sram_bytes is not None and bounds.sram_bytes == bounds.level_sram_bytes
+            return target.with_arena(bounds.sram_bytes) if has_no_slack and not target.extra_flags else target
         if target.has_constants_in_ram:
             budget -= self.pricer.start(self.start, target.with_arena(None))().file_bytes
         return target.with_arena(max(budget - self.pricer.ram_beside_npu(self.start), 1))
@@ -106,6 +108,7 @@ class Search:
             bounds,
             sqnr_db=tuple(db - _PARITY_DB for db in plain.score.each_db),
             sram_bytes=None if bounds.sram_budget else int(peak * _SRAM_RATIO) + _SRAM_SLACK,
+            level_sram_bytes=None if bounds.sram_budget else peak,
             has_usable_reference=plain.usable_db >= LEAST_USABLE_DB,
         )
 

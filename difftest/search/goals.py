@@ -37,3 +37,4 @@ class Bounds:
     flash_budget: int | None = None
     noise: tuple[tuple[float, ...], ...] | None = None  # the reference's, in those outputs and samples
     has_usable_reference: bool = False
+    level_sram_bytes: int | None = None  # the reference's own, without the slack that parity allows

@@ -52,7 +52,7 @@ def _cut_out(result: Node, sources: list[Node], graph: Graph) -> Graph:
     built: dict[Node, Node] = {}
     for x in sources:
         encoding = given_encoding(x)
-        built[x] = ops.Input((), x.shape, request=Request(bits=encoding and encoding.bits, encoding=encoding))
+        built[x] = ops.Input((), x.shape, request=Request(bits=encoding.bits if encoding else None, encoding=encoding))
     inputs = list(built.values())
     for node in ancestors([result], stop=built.__contains__):
         built[node] = replace(node, inputs=tuple(built[x] for x in node.inputs))

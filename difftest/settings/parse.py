@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from difftest import adapt
+from difftest.backends import streams
 from difftest.errors import InputError
 from difftest.frontends.sources import Function, Items, Preparation, existing, parse_function
 from difftest.numerics.metric import Metric
@@ -71,7 +72,7 @@ def known_passes(names: Sequence[str]) -> tuple[str, ...]:
         return ()
     from difftest.passes import PASSES, RETIRED
 
-    known = sorted({*(each.name for each in PASSES), *adapt.NAMES})
+    known = sorted({*(each.name for each in PASSES), *adapt.NAMES, *streams.NAMES})
     if unknown := [name for name in names if name not in (*known, *RETIRED)]:
         raise InputError(f"unknown pass {unknown[0]!r}; known: {', '.join(known)}")
     return tuple(sorted(set(names)))

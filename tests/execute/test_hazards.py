@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from difftest.backends.overtaking import mended_payload, without_overtaking
 from difftest.backends.sketch import sketch
+from difftest.backends.streams.editing import NO_EDITS, finished
+from difftest.backends.streams.overtaking import mended_payload
 from difftest.backends.vela import compile_model
 from difftest.execute.u55.geometry import Geometry
 from difftest.formats.commands import DMA, DMA_WAIT, KERNEL_WAIT, Command, operations, read_payload
@@ -113,7 +114,7 @@ def test_velas_blockdep_for_two_slices_of_one_tensor_is_mended():
     result = compiled(halves, (1, 16, 16, 16), target.name)
     with pytest.raises(Illegal, match="yet to write"):
         check(commands_of(result), NPUS[target.name])
-    mended = without_overtaking(result, target)
+    mended = finished(result, target, NO_EDITS)
     check(commands_of(mended), NPUS[target.name])
     assert mended.image().constants == result.image().constants
     assert mended_payload(mended.payloads()[0]) == mended.payloads()[0]

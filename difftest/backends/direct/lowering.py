@@ -8,8 +8,8 @@ from difftest.backends.direct.builtins import add_on_cpu
 from difftest.backends.direct.partition import Part, is_on_cpu, partition, viewed
 from difftest.backends.direct.steps import NpuStep, Schedule, Step
 from difftest.backends.lowered import Delegate, Lowered
-from difftest.backends.overtaking import without_overtaking
 from difftest.backends.stored import is_npu_index
+from difftest.backends.streams.editing import NO_EDITS, Edits, finished
 from difftest.backends.sums import with_sums_expanded
 from difftest.backends.tosa_writer import TosaWriter
 from difftest.backends.vela import compile_model
@@ -32,8 +32,8 @@ class Unrunnable(Exception):
 class Direct:
     """One plan, which Vela compiles once for both runtimes."""
 
-    def __init__(self, model: Quantised, io: Io, target: Target) -> None:
-        self._model, self._target = with_sums_expanded(model), target
+    def __init__(self, model: Quantised, io: Io, target: Target, edits: Edits = NO_EDITS) -> None:
+        self._model, self._target, self._edits = with_sums_expanded(model), target, edits
         self._parts = partition(self._model.graph)
         self._io: Io = {
             **io,
@@ -70,7 +70,7 @@ class Direct:
         inputs = list(map(builder.stored, graph.inputs))
         for part in self._parts:
             if part.on_npu:
-                delegates.append(_on_npu(part, builder, self._target))
+                delegates.append(_on_npu(part, builder, self._target, self._edits))
             else:
                 for node in part.nodes:
                     add_on_cpu(builder, node)
@@ -79,7 +79,7 @@ class Direct:
         return arena.planned(schedule), delegates, builder.cpu_ops
 
 
-def _on_npu(part: Part, builder: Builder, target: Target) -> Delegate:
+def _on_npu(part: Part, builder: Builder, target: Target, edits: Edits) -> Delegate:
     def has_npu_type(node: Node) -> bool:
         return viewed(node) in builder.model.encodings or is_npu_index(node)
 
@@ -96,7 +96,12 @@ def _on_npu(part: Part, builder: Builder, target: Target) -> Delegate:
             )
     tosa = writer.serialised()
     stage.enter("vela")
-    result = without_overtaking(compile_model(tosa, "tosa", target), target)
+    graph = builder.model.graph
+    ends = [(graph.inputs[fed], graph.outputs[made]) for fed, made in graph.states]
+    states = [
+        (writer.inputs.index(a), part.outputs.index(b)) for a, b in ends if a in writer.inputs and b in part.outputs
+    ]
+    result = finished(compile_model(tosa, "tosa", target), target, edits, states)
     stage.enter("lower")
     inputs = list(map(builder.stored, writer.inputs))
     builder.steps.append(NpuStep(inputs, list(map(builder.declare, part.outputs)), result.image()))

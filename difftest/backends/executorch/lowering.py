@@ -15,6 +15,7 @@ from torch.export import ExportedProgram
 from difftest.backends.executorch import patches
 from difftest.backends.executorch.patches.capture import Capture, capturing
 from difftest.backends.lowered import CONVERSION, Lowered
+from difftest.backends.streams.editing import Edits
 from difftest.ir.origins import mark_origins, operator_name, origin_of
 from difftest.records.schema import CpuOp, Io, Tensor
 from difftest.support import stage
@@ -27,11 +28,17 @@ def compile_spec(target: Target) -> EthosUCompileSpec:
     return EthosUCompileSpec(target.name, target.system_config, target.memory_mode, list(target.extra_flags))
 
 
-def lower(program: ExportedProgram, target: Target, io: Io | None = None, unplanned_io: bool = False) -> Lowered:
+def lower(
+    program: ExportedProgram,
+    target: Target,
+    io: Io | None = None,
+    unplanned_io: bool = False,
+    edits: Edits | None = None,
+) -> Lowered:
     """Without `io`, the program has float I/O, and is given int8 I/O wherever ExecuTorch can do that."""
     stage.enter("lower")
     mark_origins(program.graph)
-    with patches.faster(), capturing(target, mend=io is not None) as capture:
+    with patches.faster(), capturing(target, edits) as capture:
         edge = to_edge_transform_and_lower(
             program,
             partitioner=[EthosUPartitioner(compile_spec(target))],

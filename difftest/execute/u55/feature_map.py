@@ -11,6 +11,7 @@ from difftest.formats.errors import Illegal, Unsupported
 
 Shape = tuple[int, int, int]
 Box = tuple[range, range, range]
+Bytes = tuple[int, tuple[int, ...], tuple[int, ...]]  # the first, then the shape and the strides of them all
 BRICK = 16
 MAX_ELEMENTS = 1 << 27
 
@@ -84,6 +85,10 @@ def _pieces(command: Command, name: str, shape: Shape, itemsize: int) -> Iterato
 def spans(command: Command, name: str, shape: Shape, itemsize: int) -> list[tuple[int, int]]:
     """From the first byte of each regular part of a map to its last."""
     return [piece.extent(itemsize) for piece in _pieces(command, name, shape, itemsize)]
+
+
+def regular_parts(command: Command, name: str, shape: Shape, itemsize: int) -> list[Bytes]:
+    return [(x.start, (*x.shape, itemsize), (*x.strides, 1)) for x in _pieces(command, name, shape, itemsize)]
 
 
 def addresses(command: Command, name: str, box: Box, itemsize: int) -> np.ndarray:

@@ -82,6 +82,15 @@ class Geometry:
         size = 256 * output_bytes if _FORCED_BYTES.get(bits(word, 12, 3), output_bytes) == 1 else 2048
         return range(first, first + size // TABLE_SLOT)
 
+    def shape_of(self, name: str) -> Shape:
+        return self.ofm if name == "OFM" else self.inputs[name]
+
+    def tiles_of(self, name: str) -> list[int]:
+        """Those of the four that hold a part of a feature map."""
+        (rows, columns, _), command = self.shape_of(name), self.command
+        sides = (0, 1) if command[f"{name}_WIDTH0_M1"] + 1 < columns else (0,)
+        return [*sides, *(2 + side for side in sides if command[f"{name}_HEIGHT{side}_M1"] + 1 < rows)]
+
     def constants(self, cores: int) -> list[str]:
         """The streams of weights and scales, by their registers' name. Each core has its own."""
         return [name + core for core in ("", "1")[:cores] for name in ("WEIGHT", "SCALE") if self.has_weights]

@@ -1,8 +1,9 @@
 """Cycles counted from a command stream and the memory system alone. No arithmetic is run. See `docs/timing.md`."""
 
 from collections import Counter, deque
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from difftest.execute.u55.dma import Transfer
 from difftest.execute.u55.geometry import Geometry
@@ -11,9 +12,9 @@ from difftest.execute.u55.work import work_of
 from difftest.formats.commands import DMA, DMA_WAIT, KERNEL_WAIT, Command, bits, operations, read_payload
 from difftest.records.schema import Limit
 from difftest.targets.npu import QUEUED_OPERATIONS, Npu
-from difftest.targets.target import Target
+from difftest.targets.target import Area, Target
 
-_AREAS: dict[int, Literal["const", "arena", "cache"]] = {0: "const", 2: "cache"}  # by region; the rest are the arena
+_AREAS: dict[int, Area] = {0: "const", 2: "cache"}  # by region; the rest are the arena
 _REMEMBERED = 4
 
 
@@ -76,10 +77,19 @@ class _Memory(NamedTuple):
 
 def time_stream(payload: bytes, target: Target) -> Timing:
     stream = read_payload(payload)
-    clock = _Clock(stream.npu, target)
-    for command in operations(stream):
+    return time_commands(operations(stream), stream.npu, target)
+
+
+def time_commands(commands: Iterable[Command], npu: Npu, target: Target) -> Timing:
+    clock = _Clock(npu, target)
+    for command in commands:
         clock.issue(command)
     return clock.timing()
+
+
+def read_rate(target: Target, npu: Npu, area: Area) -> float:
+    """In bytes a cycle."""
+    return _Memory.of(target.memory_of(area), target, npu).read_rate
 
 
 class _Clock:

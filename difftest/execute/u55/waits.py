@@ -8,7 +8,7 @@ from difftest.execute.u55.feature_map import spans
 from difftest.execute.u55.geometry import Geometry
 from difftest.execute.u55.memory import SHRAM
 from difftest.execute.u55.overtaking import safe_blockdep
-from difftest.formats.commands import DMA_WAIT, KERNEL_WAIT, Command, bits
+from difftest.formats.commands import DMA, DMA_WAIT, KERNEL_WAIT, Command, bits
 from difftest.formats.errors import Illegal
 from difftest.targets.npu import BANK_BYTES, QUEUED_OPERATIONS, TABLE_BANKS, TABLE_SLOT, Npu
 
@@ -43,10 +43,21 @@ class Waits:
         while len(running) > bits(command.parameter, 0, 4):
             running.popleft()
 
+    @property
+    def is_dma_queue_full(self) -> bool:
+        return len(self._dmas) == self._dmas.maxlen
+
+    def needed_by(self, command: Command) -> dict[str, int]:
+        """The waits that must come before an operation or a DMA, each with how many jobs may still run after it."""
+        if command.name == DMA:
+            use, queues = _of_dma(command), {KERNEL_WAIT: self._operations, DMA_WAIT: self._dmas}
+        else:
+            use, queues = self._of_operation(Geometry(command)), {DMA_WAIT: self._dmas}
+        clashes = {name: [use.clashes(each) for each in reversed(queue)] for name, queue in queues.items()}
+        return {name: each.index(True) for name, each in clashes.items() if any(each)}
+
     def dma(self, command: Command) -> None:
-        transfer = Transfer.of(command)
-        read = transfer.source_region, transfer.source, transfer.source + transfer.size
-        use = _Use(command, [read], [(transfer.target_region, *transfer.written)])
+        transfer, use = Transfer.of(command), _of_dma(command)
         _require_apart(use, self._operations, KERNEL_WAIT)
         _require_apart(use, self._dmas, DMA_WAIT)
         self._dmas.append(use)
@@ -55,22 +66,8 @@ class Waits:
             self._lost = {slot: by for slot, by in self._lost.items() if not start <= slot * TABLE_SLOT < stop}
 
     def operation(self, operation: Geometry) -> None:
-        command = operation.command
-
-        def of_map(name: str, shape: tuple[int, int, int]) -> list[Span]:
-            region = command[f"{name}_REGION"]
-            return [(region, *span) for span in spans(command, name, shape, operation.item_bytes(name))]
-
-        reads = [span for name, shape in operation.inputs.items() for span in of_map(name, shape)]
-        writes = of_map("OFM", operation.ofm)
-        reads_previous = self._operations and _Use(command, reads, []).clashes(self._operations[-1])
-        for name in operation.constants(self._npu.cores):
-            base = command[f"{name}_BASE"]
-            reads.append((command[f"{name.removesuffix('1')}_REGION"], base, base + command[f"{name}_LENGTH"]))
-        takes_tables = not operation.table and not self._npu.reserves_tables
-        if takes_tables:
-            writes.append(self._of_slots(range(_SLOTS)))
-        use = _Use(command, [*reads, self._of_slots(operation.table)], writes)
+        command, use, takes_tables = operation.command, self._of_operation(operation), self._takes_tables(operation)
+        reads_previous = self._operations and _Use(command, use.reads, []).clashes(self._operations[-1])
         _require_apart(use, self._dmas, DMA_WAIT)
         if self._operations and self._previous is not None and (ahead := command["BLOCKDEP"]):
             previous = self._previous
@@ -88,8 +85,33 @@ class Waits:
         self._operations.append(use)
         self._previous = operation
 
+    def _takes_tables(self, operation: Geometry) -> bool:
+        return not operation.table and not self._npu.reserves_tables
+
+    def _of_operation(self, operation: Geometry) -> _Use:
+        command = operation.command
+
+        def of_map(name: str, shape: tuple[int, int, int]) -> list[Span]:
+            region = command[f"{name}_REGION"]
+            return [(region, *span) for span in spans(command, name, shape, operation.item_bytes(name))]
+
+        reads = [span for name, shape in operation.inputs.items() for span in of_map(name, shape)]
+        writes = of_map("OFM", operation.ofm)
+        for name in operation.constants(self._npu.cores):
+            base = command[f"{name}_BASE"]
+            reads.append((command[f"{name.removesuffix('1')}_REGION"], base, base + command[f"{name}_LENGTH"]))
+        if self._takes_tables(operation):
+            writes.append(self._of_slots(range(_SLOTS)))
+        return _Use(command, [*reads, self._of_slots(operation.table)], writes)
+
     def _of_slots(self, slots: range) -> Span:
         return SHRAM, self._tables + slots.start * TABLE_SLOT, self._tables + slots.stop * TABLE_SLOT
+
+
+def _of_dma(command: Command) -> _Use:
+    transfer = Transfer.of(command)
+    read = transfer.source_region, transfer.source, transfer.source + transfer.size
+    return _Use(command, [read], [(transfer.target_region, *transfer.written)])
 
 
 def _require_apart(use: _Use, running: deque[_Use], wait: str) -> None:

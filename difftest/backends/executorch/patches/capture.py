@@ -17,7 +17,7 @@ from executorch.exir.backend.utils import WhyNoPartitionReporter
 from torch import fx
 
 from difftest.backends.lowered import Delegate
-from difftest.backends.overtaking import without_overtaking
+from difftest.backends.streams.editing import Edits, finished
 from difftest.backends.vela import compile_model
 from difftest.ir.node import Origin
 from difftest.ir.origins import origin_of
@@ -36,8 +36,8 @@ class Capture:
 
 
 @contextmanager
-def capturing(target: Target, mend: bool = False) -> Iterator[Capture]:
-    """Without `mend`, each command stream stays as Vela wrote it."""
+def capturing(target: Target, edits: Edits | None = None) -> Iterator[Capture]:
+    """Without `edits`, each command stream stays as Vela wrote it."""
     capture = Capture()
     origins: dict[str, Origin] = {}
     compiled: list[Delegate] = []
@@ -60,8 +60,8 @@ def capturing(target: Target, mend: bool = False) -> Iterator[Capture]:
         tosa = Path(folder, "out.tosa").read_bytes()
         stage.enter("vela")
         result = compile_model(tosa, "tosa", target)
-        if mend:
-            result = without_overtaking(result, target)
+        if edits is not None:
+            result = finished(result, target, edits)
         stage.enter("lower")
         Path(folder, "output").mkdir(exist_ok=True)
         Path(folder, "output", "out_vela.npz").write_bytes(result.output)

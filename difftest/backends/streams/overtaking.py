@@ -3,29 +3,11 @@
 Where both operands of an elementwise operation are slices of one tensor, Vela 5.2.0 looks only at the second.
 """
 
-import io
 import struct
-from dataclasses import replace
-from zipfile import ZipFile
 
-from difftest.backends.vela import VelaResult
 from difftest.execute.u55.geometry import Geometry
 from difftest.execute.u55.overtaking import safe_blockdep
 from difftest.formats.commands import DMA, DMA_WAIT, KERNEL_WAIT, last_write, operations, read_payload
-from difftest.targets.target import Target
-
-
-def without_overtaking(result: VelaResult, target: Target) -> VelaResult:
-    """For TOSA."""
-    [payload] = result.payloads()
-    if not target.is_simulated or (mended := mended_payload(payload)) == payload:
-        return result
-    output = io.BytesIO()
-    with ZipFile(io.BytesIO(result.output)) as parts, ZipFile(output, "w") as copy:
-        for part in parts.infolist():  # Some hold objects, which NumPy loads only by unpickling.
-            content = parts.read(part)
-            copy.writestr(part, content.replace(payload, mended) if part.filename == "cmd_data.npy" else content)
-    return replace(result, output=output.getvalue())
 
 
 def mended_payload(payload: bytes) -> bytes:

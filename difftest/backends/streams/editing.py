@@ -1,0 +1,123 @@
+"""Trying the edits on one of Vela's results, and keeping those that the timing model prices better."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from difftest.backends.streams.drop_copies import drop_copies
+from difftest.backends.streams.early_weights import ORDERS, Fetch, fetch_early
+from difftest.backends.streams.overtaking import mended_payload
+from difftest.backends.streams.placing import pack
+from difftest.backends.streams.plan import Plan
+from difftest.backends.streams.state_in_place import pin_states
+from difftest.backends.streams.writing import with_waits
+from difftest.backends.vela import VelaLayer, VelaResult, busiest
+from difftest.execute.u55.timing import Timing, time_stream
+from difftest.formats.commands import with_commands
+from difftest.formats.delegate import FAST_SCRATCH, SCRATCH
+from difftest.formats.image import Image, Port
+from difftest.targets.target import Target
+
+_LEAST_GAIN = 0.99  # A stream stays as Vela wrote it, and takes no more SRAM, for less.
+
+
+class Edits(NamedTuple):
+    names: frozenset[str] = frozenset()  # that are allowed
+    most_bytes: int = 0  # to which the scratch may grow
+
+
+NO_EDITS = Edits()
+States = Sequence[tuple[int, int]]  # by the numbers of the partition's own inputs and outputs
+
+
+class _Edited(NamedTuple):
+    plan: Plan
+    image: Image
+    timing: Timing
+    saved: dict[str, int]  # the cycles, by the name of each edit that was made
+
+
+def finished(result: VelaResult, target: Target, edits: Edits, states: States = ()) -> VelaResult:
+    """For TOSA."""
+    if not target.is_simulated:
+        return result
+    image = result.image()
+    image = replace(image, payload=mended_payload(image.payload))
+    in_sram = target.memory_of("arena") == "Sram" and not image.region_sizes[FAST_SCRATCH]
+    if not edits.names or not in_sram or (best := _Editor(image, target, edits, states).best()) is None:
+        return result.with_image(image)
+    live = best.plan.live_bytes()
+    jobs = [job for job in best.plan.jobs if not job.is_dma]
+    done = {job.command.word: (step, int(live[job.turn])) for job, step in zip(jobs, best.timing.steps, strict=True)}
+    layers: list[VelaLayer] = []
+    for layer in result.layers:
+        own = [done[word] for word in layer.words if word in done]
+        held = max((size for _, size in own), default=layers[-1].sram_bytes if layers else 0)
+        layers.append(replace(layer, bound_by=busiest(step for step, _ in own) or layer.bound_by, sram_bytes=held))
+    return replace(result.with_image(best.image), layers=layers, edits=best.saved)
+
+
+class _Editor:
+    def __init__(self, image: Image, target: Target, edits: Edits, states: States) -> None:
+        self._image, self._target, self._edits, self._states = image, target, edits, states
+        self._own_bytes, self._own_cycles = image.region_sizes[SCRATCH], time_stream(image.payload, target).cycles
+
+    def best(self) -> _Edited | None:
+        """A state in place comes before cycles, since the CPU's copies are in neither count."""
+        best, cycles = None, self._own_cycles
+        for most_bytes in dict.fromkeys((self._own_bytes, max(self._own_bytes, self._edits.most_bytes))):
+            tried = min(self._within(most_bytes), key=lambda each: each.timing.cycles, default=None)
+            if tried and (
+                tried.timing.cycles <= _LEAST_GAIN * cycles or (not best and "state_in_place" in tried.saved)
+            ):
+                best, cycles = tried, tried.timing.cycles
+        return best
+
+    def _within(self, most_bytes: int) -> Iterator[_Edited]:
+        """Where the packing wastes space, fewer copies are dropped."""
+        for most_live in dict.fromkeys((most_bytes, self._own_bytes, 0)):
+            if (moved := self._moved(most_live, most_bytes)) is not None:
+                yield moved
+                if "early_weights" in self._edits.names and self._target.memory_of("const") != "Sram":
+                    waits = (step.bound_by == "flash" for step in moved.timing.steps)
+                    for order in ORDERS if any(waits) else ():
+                        yield self._fetched(most_live, most_bytes, order)
+                return
+
+    def _moved(self, most_live: int, most_bytes: int) -> _Edited | None:
+        plan, names = Plan(self._image), self._edits.names
+        pinned = pin_states(plan, self._states) if "state_in_place" in names else []
+        dropped = drop_copies(plan, most_live, pinned) if "drop_copies" in names and most_live else 0
+        starts = [buffer.start for buffer in plan.buffers]
+        pack(plan)
+        if pinned:  # A state that moves needs a place to wait in, beside the scratch.
+            most_bytes += sum(buffer.size for buffer in pinned)
+        elif not dropped and plan.scratch_bytes > self._own_bytes:
+            for buffer, start in zip(plan.buffers, starts, strict=True):
+                buffer.shift(start - buffer.start)
+        if plan.scratch_bytes > most_bytes:
+            return None
+        edited = self._written(plan)
+        saved = {"state_in_place": 0} if pinned else {}
+        return edited._replace(
+            saved=saved | ({"drop_copies": self._own_cycles - edited.timing.cycles} if dropped else {})
+        )
+
+    def _fetched(self, most_live: int, most_bytes: int, order: Callable[[Fetch], int]) -> _Edited:
+        before = self._moved(most_live, most_bytes)
+        assert before is not None
+        plan, waited = before.plan, np.zeros(before.plan.turns)
+        waited[[job.turn for job in plan.jobs if not job.is_dma]] = [step.cycles for step in before.timing.steps]
+        if not fetch_early(plan, self._target, most_bytes, waited, order):
+            return before
+        after = self._written(plan)
+        return after._replace(saved={**before.saved, "early_weights": before.timing.cycles - after.timing.cycles})
+
+    def _written(self, plan: Plan) -> _Edited:
+        payload = with_commands(self._image.payload, with_waits(plan.jobs, plan.stream.npu))
+        inputs, outputs = ([Port(SCRATCH, x.offset, x.size) for x in side] for side in (plan.inputs, plan.outputs))
+        sizes = {**self._image.region_sizes, SCRATCH: plan.scratch_bytes}
+        image = replace(self._image, payload=payload, region_sizes=sizes, inputs=inputs, outputs=outputs)
+        return _Edited(plan, image, time_stream(payload, self._target), {})
