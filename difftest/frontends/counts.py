@@ -57,7 +57,8 @@ def recurrent_steps(graph: Graph) -> int:
 def for_synthetic(work: Work, is_bounded: bool = False, is_final: bool = False) -> tuple[int, int, int]:
     """The counts to fit, validate and report on. A bound on accuracy needs enough to be shown.
 
-    The result `is_final` where the model needs no samples, so its verdict must not rest on a handful.
+    The result `is_final` where the model needs no samples, so neither its verdict nor the search may rest on
+    a handful.
     """
     steady = math.ceil(STEADY_VALUES / work.smallest_output)
     report = _within(min(max(steady, 12), work.affordable), 4, 128)
@@ -68,6 +69,7 @@ def for_synthetic(work: Work, is_bounded: bool = False, is_final: bool = False) 
     validate = _within(min(max(report // 4, 8), report * 2 // 3), 2, 32)
     if is_final:
         report = max(report, _within(int(_REPORT_SECONDS / work.seconds), FEWEST_DRAWS, 2 * FEWEST_DRAWS))
+        validate = max(validate, min(steady, report // 2, 4 * work.affordable))
     if is_bounded:
         enough = _within(work.affordable, 2 * FEWEST_DRAWS, 128)
         return max(fit, enough), max(validate, enough // 2), max(report, enough)

@@ -8,12 +8,12 @@ from difftest.passes.base import Pass
 _ORDER = """
     join_recurrent channels_last_io
     share_repeats keep_activations fold_pads unjoin crop_unread shallow_masks rank_four strided_slices
-    unroll_recurrent wide_softmax wide_norms fold_scales dead_channels swap_axes merge_skips merge_layers
+    unroll_recurrent softmax_of_two wide_softmax wide_norms fold_scales dead_channels swap_axes merge_skips merge_layers
     one_table divide_by_table arithmetic_select prelu_as_maximum
     join_convolutions shuffle_as_convolution polyphase_deconvolution resize_as_convolution
     sampling_as_product argmax_on_npu
     split_pools staged_reductions products_as_convolutions scales_as_depthwise
-    gather_taps fold_width fold_rows fold_dilation legal_convolutions slices_and_joins
+    gather_taps fold_width unfold_width fold_rows fold_dilation legal_convolutions slices_and_joins
     isolate_windows fuse_activations sums_by_convolution pack_lanes share_views fast_copies
     work_in_place unpadded_storage separate_scales wide_intermediates
 """

@@ -14,7 +14,7 @@ from difftest.ir.evaluate import apply_to_each, run
 from difftest.ir.graph import Graph
 from difftest.ir.node import Node
 
-_LINEAR = ops.Conv | ops.Linear | ops.Add | ops.Pad
+_MERGEABLE = ops.Conv | ops.Linear | ops.Add | ops.Pad | ops.Softmax
 
 
 def with_open_ranges(graph: Graph, inputs: Sequence[np.ndarray]) -> Graph:
@@ -41,10 +41,10 @@ def with_open_ranges(graph: Graph, inputs: Sequence[np.ndarray]) -> Graph:
 
 
 def _step_of_plain_range(node: Node, graph: Graph) -> float | None:
-    """For a clamp before a linear layer that only brings an encoding. One that ends at zero stands for a ReLU."""
+    """For a clamp that only brings an encoding, before what may merge. One that ends at zero stands for a ReLU."""
     encoding = node.request.encoding
     if not isinstance(node, ops.Clamp) or encoding is None or node.rounds:
         return None
     low, high = encoding.span
     is_plain = node.low <= low < 0 < high <= node.high
-    return encoding.scale if is_plain and isinstance(graph.only_user(node), _LINEAR) else None
+    return encoding.scale if is_plain and isinstance(graph.only_user(node), _MERGEABLE) else None

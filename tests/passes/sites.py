@@ -453,6 +453,21 @@ def merge_skips(draw):
 
 
 @site
+def softmax_of_two(draw):
+    x = image(draw)
+    y = one_of(draw, lambda: conv(draw, x, groups=1, outputs=2), lambda: build.linear(x, values(2, x.shape[3])))()
+    return unary(ops.Softmax, one_of(draw, y, build.clamp(y), build.reshape(y, (-1, 2))))
+
+
+@site
+def unfold_width(draw):
+    x = image(draw, one_of(draw, 10, 16, 18, 24), least=3)
+    weight = values(between(draw, 1, 9), one_of(draw, 1, 3), one_of(draw, 2, 3), x.shape[3])
+    padding = (*pair(draw, 0, 1), *pair(draw, 0, 2))
+    return build.conv(x, weight, values(len(weight)), (between(draw, 1, 2), 1), padding)
+
+
+@site
 def separate_scales(draw):
     x = any_tensor(draw)
     x = one_of(draw, x, build.reshape(binary(ops.Mul, x, x), (-1,)))

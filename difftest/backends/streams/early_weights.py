@@ -6,8 +6,9 @@ Cause: the last layers of a network have many weights and few pixels, so they wa
 empty. Vela fetches at most one layer ahead.
 """
 
-from collections.abc import Callable
+from bisect import bisect_left
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -39,36 +40,57 @@ class Fetch:
         return sorted({job.turn for job, _, _ in self.readers})
 
 
-ORDERS: tuple[Callable[[Fetch], int], ...] = (lambda fetch: fetch.turns[0], lambda fetch: -fetch.size)
+class Policy(NamedTuple):
+    """A large fetch that comes late leaves no time for small ones, which have SRAM only near their use."""
+
+    is_largest_first: bool  # or else in the order of their use
+    eager: int = 0  # so many, from the first, start as soon as they have SRAM, and the rest as late as they can
 
 
-def fetch_early(plan: Plan, target: Target, most_bytes: int, waited: np.ndarray, order: Callable[[Fetch], int]) -> int:
-    """`waited` has each operation's cycles as the plan stands. It gives how many bytes now come early."""
-    fetches, rate = _fetches(plan), read_rate(target, plan.stream.npu, "const")
-    unhindered = _unhindered(plan, target)
-    wanted = [each for each in fetches if (waited - unhindered)[each.turns].sum() >= _LEAST_WAIT]
-    spare = _SHARE * rate * unhindered  # bytes, in each turn
-    for fetch in (each for each in fetches if each not in wanted):
-        spare[max(fetch.turns[0] - bool(fetch.staged), 0)] -= fetch.size
+POLICIES = Policy(False), Policy(True), Policy(True, eager=1)
+
+
+def fetch_early(plan: Plan, target: Target, most_bytes: int, waited: np.ndarray, policy: Policy) -> bool:
+    """`waited` has each operation's cycles as the plan stands. It says whether anything now comes early."""
+    fetches, unhindered = _fetches(plan), _unhindered(plan, target)
+    spare = _SHARE * read_rate(target, plan.stream.npu, "const") * unhindered  # bytes, in each turn
+    wanted = []
+    for fetch in fetches:
+        if (waited - unhindered)[fetch.turns].sum() >= _LEAST_WAIT:
+            wanted.append(fetch)
+        else:
+            spare[max(fetch.turns[0] - bool(fetch.staged), 0)] -= fetch.size
+    wanted.sort(key=lambda fetch: -fetch.size if policy.is_largest_first else fetch.turns[0])
     pieces: list[Job] = []
-    count = 0
-    for fetch in sorted(wanted, key=order):
-        if (sizes := _pieces(fetch, spare)) is None:
+    for number, fetch in enumerate(wanted):
+        others = [buffer for buffer in plan.buffers if buffer is not fetch.staged]
+        layout = Layout(others)
+        turns = _turns_with_room(fetch, layout, most_bytes)
+        if (sizes := _pieces(fetch, spare, turns if number < policy.eager else turns[::-1])) is None:
             continue
-        first, others = min(sizes) + 1 - QUEUED_OPERATIONS, [x for x in plan.buffers if x is not fetch.staged]
-        start = Layout(others).lowest_free(first, fetch.turns[-1], fetch.size)
-        if start + fetch.size > most_bytes:
-            continue
-        plan.buffers = [*others, Buffer([], start, fetch.size, first, fetch.turns[-1])]
-        _redirect(plan, fetch, start)
+        plan.buffers = [*others, buffer := _place(fetch, layout, min(sizes))]
+        _redirect(plan, fetch, buffer.start)
         done = 0
         for turn, size in sorted(sizes.items()):
-            pieces.append(_dma(fetch.start + done, start + done, size, turn))
+            pieces.append(_dma(fetch.start + done, buffer.start + done, size, turn))
             spare[turn] -= size
             done += size
-        count += fetch.size
-    plan.jobs = _interleaved(plan.jobs, pieces)
-    return count
+    # A turn's pieces follow the DMAs that Vela has there, since the next operation needs those first.
+    plan.jobs = sorted([*plan.jobs, *pieces], key=lambda job: (job.turn, not job.is_dma))
+    return bool(pieces)
+
+
+def _turns_with_room(fetch: Fetch, layout: Layout, most_bytes: int) -> range:
+    def fits(turn: int) -> bool:
+        return _place(fetch, layout, turn).start + fetch.size <= most_bytes
+
+    return range(bisect_left(range(fetch.turns[0]), True, key=fits), fetch.turns[0])
+
+
+def _place(fetch: Fetch, layout: Layout, turn: int) -> Buffer:
+    """For a fetch that starts in this turn, when the operation before may still be running."""
+    first, last = turn + 1 - QUEUED_OPERATIONS, fetch.turns[-1]
+    return Buffer([], layout.lowest_free(first, last, fetch.size), fetch.size, first, last)
 
 
 def _fetches(plan: Plan) -> list[Fetch]:
@@ -117,10 +139,10 @@ def _unhindered(plan: Plan, target: Target) -> np.ndarray:
     return cycles
 
 
-def _pieces(fetch: Fetch, spare: np.ndarray) -> dict[int, int] | None:
-    """Their sizes by turn, as late as the flash has time for them."""
+def _pieces(fetch: Fetch, spare: np.ndarray, turns: range) -> dict[int, int] | None:
+    """Their sizes, in the first of these turns in which the flash has time for them."""
     sizes, left = {}, fetch.size
-    for turn in reversed(range(fetch.turns[0])):
+    for turn in turns:
         if (size := min(int(spare[turn]) // ALIGNMENT * ALIGNMENT, left)) >= min(_SMALLEST_PIECE, left):
             sizes[turn] = size
             if not (left := left - size):
@@ -139,8 +161,3 @@ def _redirect(plan: Plan, fetch: Fetch, start: int) -> None:
 def _dma(source: int, target: int, size: int, turn: int) -> Job:
     regions = {"DMA0_SRC_REGION": CONSTANTS, "DMA0_DST_REGION": SCRATCH}
     return Job(Command(DMA, 0, 0, {**regions, "DMA0_SRC": source, "DMA0_DST": target, "DMA0_LEN": size}), turn + 1)
-
-
-def _interleaved(jobs: list[Job], pieces: list[Job]) -> list[Job]:
-    """A turn's pieces follow the DMAs that Vela has there, since the next operation needs those first."""
-    return sorted([*jobs, *pieces], key=lambda job: (job.turn, not job.is_dma))

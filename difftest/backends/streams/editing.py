@@ -1,13 +1,13 @@
 """Trying the edits on one of Vela's results, and keeping those that the timing model prices better."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from difftest.backends.streams.drop_copies import drop_copies
-from difftest.backends.streams.early_weights import ORDERS, Fetch, fetch_early
+from difftest.backends.streams.early_weights import POLICIES, Policy, fetch_early
 from difftest.backends.streams.overtaking import mended_payload
 from difftest.backends.streams.placing import pack
 from difftest.backends.streams.plan import Plan
@@ -82,8 +82,8 @@ class _Editor:
                 yield moved
                 if "early_weights" in self._edits.names and self._target.memory_of("const") != "Sram":
                     waits = (step.bound_by == "flash" for step in moved.timing.steps)
-                    for order in ORDERS if any(waits) else ():
-                        yield self._fetched(most_live, most_bytes, order)
+                    for policy in POLICIES if any(waits) else ():
+                        yield self._fetched(most_live, most_bytes, policy)
                 return
 
     def _moved(self, most_live: int, most_bytes: int) -> _Edited | None:
@@ -105,12 +105,12 @@ class _Editor:
             saved=saved | ({"drop_copies": self._own_cycles - edited.timing.cycles} if dropped else {})
         )
 
-    def _fetched(self, most_live: int, most_bytes: int, order: Callable[[Fetch], int]) -> _Edited:
+    def _fetched(self, most_live: int, most_bytes: int, policy: Policy) -> _Edited:
         before = self._moved(most_live, most_bytes)
         assert before is not None
         plan, waited = before.plan, np.zeros(before.plan.turns)
         waited[[job.turn for job in plan.jobs if not job.is_dma]] = [step.cycles for step in before.timing.steps]
-        if not fetch_early(plan, self._target, most_bytes, waited, order):
+        if not fetch_early(plan, self._target, most_bytes, waited, policy):
             return before
         after = self._written(plan)
         return after._replace(saved={**before.saved, "early_weights": before.timing.cycles - after.timing.cycles})

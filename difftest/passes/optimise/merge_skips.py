@@ -20,6 +20,7 @@ from difftest.passes.base import Kind, rewrite
 
 _SMALLEST = 256
 _DEEPEST_DENSE = 32
+_ONLY_MOVED = ops.Input | ops.Reshape | ops.Slice | ops.Concat | ops.Resize
 
 
 class _Term(NamedTuple):
@@ -59,8 +60,9 @@ def _term(x: Node, graph: Graph) -> _Term:
 
 def _on_joined(terms: list[_Term], shift: np.ndarray, graph: Graph) -> Node:
     def is_written_in_place(x: Node) -> bool:
-        is_stored = graph.only_user(x) is None or isinstance(x, ops.Input | ops.Reshape | ops.Slice | ops.Concat)
-        return not is_stored and (not isinstance(x, ops.Clamp) or is_written_in_place(x.inputs[0]))
+        if graph.only_user(x) is None:
+            return False
+        return is_written_in_place(x.inputs[0]) if isinstance(x, ops.Clamp) else not isinstance(x, _ONLY_MOVED)
 
     parts = [term.source if is_written_in_place(term.source) else copied(term.source) for term in terms]
     matrix = np.concatenate([term.matrix for term in terms], 1)
