@@ -223,6 +223,7 @@ FAMILIES = {
         case("residual_s2", "blocks.residual", SMALL, out=16, stride=2),
         case("inverted_residual", "blocks.inverted_residual", SMALL, expansion=4),
         case("squeeze_excite", "blocks.squeeze_excite", Scene((1, 32, 8, 8))),
+        case("gated_detail", "blocks.gated_detail", (1, 16, 32, 32), out=16),
         case("parallel_1x1", "blocks.parallel_convs", MEDIUM, out=4, kernels=(1, 1, 1)),
         case("inception", "blocks.parallel_convs", SMALL, out=8, kernels=(1, 3, 5)),
         case("normalise_then_conv", "blocks.normalise_then_conv", (1, 3, 16, 16), out=8),

@@ -13,6 +13,7 @@ NAMES = (
     "magnitudes",
     "even_channels",
     "widen",
+    "run_order",
     "tiles",
     "prune_channels",
     "coarse_weights",

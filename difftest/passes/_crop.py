@@ -1,5 +1,6 @@
 """Computing only a box of a tensor, and of each one before it what that box depends on."""
 
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from difftest.ir import build, ops
 from difftest.ir.node import Node
-from difftest.passes._parts import rows_of
+from difftest.passes._parts import like, rows_of
 
 Box = tuple[range, ...]
 # The box that a node will compute, the box that it needs of each operand, and how to make it from those.
@@ -106,20 +107,63 @@ def _plan(node: Node, box: Box) -> Plan:
             return _plan_reshape(node, box)
         case ops.Concat():
             return _plan_concat(node, box)
+        case ops.Pad():
+            return _plan_pad(node, box)
+        case ops.Resize() if node.mode == "nearest" and not any(map(int.__mod__, node.shape, x.shape)):
+            return _plan_resize(node, box)
         case ops.Conv() | ops.Pool():
             return _plan_window(node, box)
     return whole(node), [whole(operand) for operand in node.inputs], node.on
 
 
 def _plan_reshape(node: Node, box: Box) -> Plan:
-    """Only an axis that the reshape leaves alone can be cropped."""
+    """Of each run of axes that the reshape merges or splits, only the first can be cropped."""
     x = node.inputs[0]
-    places = {(math.prod(x.shape[:axis]), size): axis for axis, size in enumerate(x.shape)}
     need, made = list(whole(x)), list(whole(node))
-    for axis, size in enumerate(node.shape):
-        if (source := places.get((math.prod(node.shape[:axis]), size))) is not None:
-            need[source] = made[axis] = box[axis]
+    sources, axes = _axes_by_count(x), _axes_by_count(node)
+    for before, after in itertools.pairwise(sorted({*sources.keys() & axes.keys(), node.size})):
+        source, axis = sources[before], axes[before]
+        theirs, ours = after // before // x.shape[source], after // before // node.shape[axis]
+        span = _outwards(range(box[axis].start * ours, box[axis].stop * ours), math.lcm(theirs, ours))
+        need[source], made[axis] = _divided(span, theirs), _divided(span, ours)
     return tuple(made), [tuple(need)], lambda part: build.reshape(part, _shape(tuple(made)))
+
+
+def _axes_by_count(node: Node) -> dict[int, int]:
+    """Each axis of more than one place, by the product of those before it."""
+    return {math.prod(node.shape[:axis]): axis for axis, size in enumerate(node.shape) if size > 1}
+
+
+def _outwards(span: range, step: int) -> range:
+    return range(span.start - span.start % step, span.stop + -span.stop % step)
+
+
+def _divided(span: range, step: int) -> range:
+    return range(span.start // step, span.stop // step)
+
+
+def _plan_resize(node: Node, box: Box) -> Plan:
+    """Of a nearest one, by whole factors."""
+    factors = [after // before for after, before in zip(node.shape, node.inputs[0].shape, strict=True)]
+    made = tuple(map(_outwards, box, factors))
+    return made, [tuple(map(_divided, made, factors))], lambda part: node.resized(_shape(made), part)
+
+
+def _plan_pad(node: ops.Pad, box: Box) -> Plan:
+    """An axis stays whole where the box holds only padding, or padding that is a mirror image."""
+    made, need, pads = [], [], []
+    for span, size, (before, after) in zip(box, node.inputs[0].shape, node.pads, strict=True):
+        is_inside = span.start >= before and span.stop <= before + size
+        if span.stop <= before or span.start >= before + size or not (is_inside or node.mode != "reflect"):
+            span = range(before + size + after)
+        made.append(span)
+        need.append(range(max(span.start - before, 0), min(span.stop - before, size)))
+        pads.append((max(before - span.start, 0), max(span.stop - before - size, 0)))
+
+    def padded(part: Node) -> Node:
+        return node.resized(_shape(tuple(made)), part).having(pads=tuple(pads)) if any(map(any, pads)) else part
+
+    return tuple(made), [tuple(need)], padded
 
 
 def _plan_concat(node: ops.Concat, box: Box) -> Plan:
@@ -129,7 +173,7 @@ def _plan_concat(node: ops.Concat, box: Box) -> Plan:
         span = range(max(box[axis].start - offset, 0), min(box[axis].stop - offset, part.shape[axis]))
         needs.append((*box[:axis], span, *box[axis + 1 :]) if span else None)
         offset += part.shape[axis]
-    return box, needs, lambda *parts: build.concat(parts, axis)
+    return box, needs, lambda *parts: like(node, build.concat(parts, axis)) if len(parts) > 1 else parts[0]
 
 
 def _plan_window(node: ops.Windowed, box: Box) -> Plan:
@@ -150,7 +194,7 @@ def _plan_window(node: ops.Windowed, box: Box) -> Plan:
     one_to_one = node.is_depthwise and node.shape[3] == x.shape[3]
     channels = box[3] if one_to_one or node.groups == 1 else range(node.shape[3])
     rows = slice(channels.start, channels.stop)
-    changes = rows_of(rows, weight=node.weight, bias=node.bias)
+    changes = rows_of(rows, weight=node.weight, bias=node.bias) if len(channels) < node.shape[3] else {}
     changes |= {"padding": padding, "groups": len(channels) if one_to_one else node.groups}
     need = (box[0], *spans, channels if one_to_one else range(x.shape[3]))
     return (*box[:3], channels), [need], lambda part: build.reconv(node, part, **changes)

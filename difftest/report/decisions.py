@@ -12,6 +12,7 @@ _DOES = {
     "log_ranges": "keeps the quiet values under a logarithm",
     "standard_inputs": "takes an input of unlike quantities in 32 bits",
     "even_channels": "evens out the channels' ranges",
+    "run_order": "runs branches in an order that needs less SRAM",
     "tiles": "runs the layers at the peak in patches",
     "prune_channels": "takes out channels and refits the weights",
     "coarse_weights": "changes the weights",

@@ -175,6 +175,19 @@ def _made_of(record: Record, budget: str) -> str:
     return f" ({', '.join(f'{size:,} {what}' for what, size in parts.items() if size > 0)})"
 
 
+def _least_ram(record: Record) -> int:
+    """The scratch holds all the inputs at the start, and all the outputs at the end."""
+    leg, io = record["legs"]["tuned"], record["io"]
+    if not io or leg["cpu_ops"]:
+        return 0
+    sides = [[math.prod(x["shape"]) * _bytes_of(x["dtype"]) for x in each] for each in (io["inputs"], io["outputs"])]
+    return max(map(sum, sides)) + (leg.get("planned_bytes") or 0) + leg.get("runtime_bytes", 0)
+
+
+def _bytes_of(dtype: str) -> int:
+    return int(re.sub(r"\D", "", dtype) or 8) // 8
+
+
 def _ram_advice(record: Record) -> list[str]:
     leg = record["legs"]["tuned"]
     tensors = [
@@ -182,6 +195,8 @@ def _ram_advice(record: Record) -> list[str]:
         for each in leg.get("peak_tensors", [])
     ]
     lines = [f"at the peak, the scratch holds the results of: {'; '.join(tensors)}"] if tensors else []
+    if (least := _least_ram(record)) > record["budgets"]["sram"]["limit_bytes"]:
+        lines = [f"no tiling can meet it: the inputs and outputs alone need {least:,} bytes under this runtime"]
     if (io := record["io"]) and not io.get("unplanned") and (planned := leg.get("planned_bytes")):
         lines.append(f"if firmware has input and output buffers, --unplanned-io saves up to {planned:,} bytes")
     plain, budget = record.get("runtimes", {}).get("c"), record["budgets"]["sram"]["limit_bytes"]

@@ -18,7 +18,7 @@ from difftest.search.goals import Bounds, Options
 from difftest.search.journal import Journal
 from difftest.search.judge import Candidate
 from difftest.search.objective import Fault, Objective
-from difftest.search.steps import precision, prune, rewrite, tiles, weights
+from difftest.search.steps import order, precision, prune, rewrite, tiles, weights
 from difftest.targets.target import Target
 
 REWRITES = [
@@ -73,7 +73,7 @@ def candidates(search: Search) -> Iterator[Candidate]:
             good_db = _good_db(rewritten)
             search.judge.objective = replace(search.objective, good_db=good_db)
             search.proposed.clear()
-            refined = search.improved(rewritten, REFINEMENTS)
+            refined = search.improved(order.in_best_order(search, rewritten), REFINEMENTS)
             if search.objective.may_change_weights:  # What was won beyond need may then be spent.
                 search.judge.objective = replace(search.objective, good_db=min(good_db, thresholds.LEAST_SPENT_DB))
             yield search.improved(refined, TRADES)

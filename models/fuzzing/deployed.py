@@ -129,7 +129,31 @@ class NearestByFactor(Kind):
         return [f"nn.Upsample({arguments})", f"F.interpolate({{0}}, {arguments})"]
 
 
+class TwoPaths(Kind):
+    """A shallow path and one that is wide in the middle, so that the order in which they run sets the peak."""
+
+    ranks = (4,)
+
+    def draw(self, rng: Random, x: Value) -> Params:
+        return {"channels": rng.choice((2, 4, 8)), "middle": rng.choice((32, 48, 96))}
+
+    def shape(self, p: Params, *xs: Value) -> Shape:
+        require(xs[0].rank == 4, p["channels"] > 0, p["middle"] > 0)
+        return xs[0].resized(1, p["channels"])
+
+    def sample(self, p: Params, noise: np.ndarray, *xs: Value) -> np.ndarray:
+        return xs[0].magnitude * noise / 4
+
+    def spellings(self, p: Params, *xs: Value) -> Sequence[Spelling]:
+        depth, out, middle = xs[0].shape[1], p["channels"], p["middle"]
+        sizes = (depth, out), (depth, middle), (middle, middle), (middle, out)
+        member = f"nn.ModuleList([{', '.join(f'nn.Conv2d({a}, {b}, 1, bias=False)' for a, b in sizes)}])"
+        paths = "{layer}[0]({0})", "{layer}[3]({layer}[2]({layer}[1]({0}).relu()).relu()).sigmoid()"
+        return [(member, f"({' * '.join(each)})") for each in (paths, paths[::-1])]
+
+
 KINDS = (
+    TwoPaths("two_paths", 0.5),
     *(MaskedSoftmax("masked_softmax", 1.2), Packed("packed", 0.8), UnlikeRanges("unlike_ranges", 0.8)),
     *(Unfold("unfold", 0.8), RunningSum("cumsum", 0.6), Spectrogram("stft", 0.8), NearestByFactor("nearest_by", 0.6)),
 )

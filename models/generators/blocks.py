@@ -98,6 +98,16 @@ def inverted_residual(shape: Shape, expansion: int) -> nn.Module:
     return parts.inverted_residual(shape[1], shape[1] * expansion, shape[1], 3, 1, "ReLU6")
 
 
+def gated_detail(shape: Shape, out: int) -> nn.Module:
+    """As in BiSeNet, a deep path gates a shallow one. Run first, it keeps the large input waiting."""
+    context = [conv(shape, out, 3, 2, 1, activation="ReLU"), parts.inverted_residual(out, 6 * out, out, 3, 1, "ReLU6")]
+    return Apply(
+        lambda x, detail, context: detail(x) * context(x).sigmoid(),
+        detail=conv(shape, out, 3, 2, 1),
+        context=nn.Sequential(*context),
+    )
+
+
 def squeeze_excite(shape: Shape) -> nn.Module:
     return parts.squeeze_excite(shape[1], "Sigmoid")
 
