@@ -139,7 +139,7 @@ class TwoPaths(Kind):
 
     def shape(self, p: Params, *xs: Value) -> Shape:
         require(xs[0].rank == 4, p["channels"] > 0, p["middle"] > 0)
-        return xs[0].resized(1, p["channels"])
+        return xs[0].resized(-3, p["channels"])
 
     def sample(self, p: Params, noise: np.ndarray, *xs: Value) -> np.ndarray:
         return xs[0].magnitude * noise / 4
