@@ -44,7 +44,8 @@ class _Sketch(TosaWriter):
         return self._zero_point(like)
 
     def _constant(self, node: ops.Const) -> str:
-        return self._const(np.arange(node.size).reshape(node.shape) % 100, self._bits(node))
+        made_up, least = np.arange(node.size).reshape(node.shape) % 100, -(1 << self._bits(node) - 1)
+        return self._const(np.where(node.value == -np.inf, least, made_up), self._bits(node))  # A copy stays one.
 
     def _table(self, node: Node) -> str:
         return self._const(np.arange(256 if self._bits(node) == 8 else 513) % 100, self._bits(node))

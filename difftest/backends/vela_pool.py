@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import NamedTuple
 
+from difftest.backends.streams.editing import cycles_without_copies
 from difftest.backends.vela import VelaError, VelaResult, compile_model, estimate_unpacked
 from difftest.errors import describe
 from difftest.execute.u55.timing import time_stream
@@ -28,6 +29,7 @@ class Priced(NamedTuple):
     flash_bytes: int
     scratch_bytes: int
     command_bytes: int
+    edited_cycles: int | None = None  # of the stream, once its copies are dropped
 
     @property
     def npu_bytes(self) -> int:
@@ -133,14 +135,16 @@ def _compiled(tosa: bytes, target: Target, is_large: bool) -> VelaResult:
 def _priced(tosa: bytes, target: Target, is_large: bool = False) -> Price:
     try:
         result = _compiled(tosa, target, is_large)
-        [payload] = result.payloads()
-        stream = time_stream(payload, target).cycles if target.is_simulated else result.cycles
+        image = result.image()
+        stream = time_stream(image.payload, target).cycles if target.is_simulated else result.cycles
+        edited = cycles_without_copies(image, target) if target.is_simulated and not is_large else None
     except VelaError as error:
         return Refused(str(error))
     except Exception as error:
         traceback.print_exc()
         return Crashed(describe(error), repeatable=not isinstance(error, OSError | MemoryError))
-    return Priced(result.cycles, stream, result.sram_bytes, result.flash_bytes, result.scratch_bytes, len(payload))
+    sizes = result.sram_bytes, result.flash_bytes, result.scratch_bytes, len(image.payload)
+    return Priced(result.cycles, stream, *sizes, edited)
 
 
 def _serve(pipe: Connection) -> None:

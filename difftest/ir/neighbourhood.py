@@ -15,14 +15,14 @@ _MOST_NEIGHBOURS = 24
 
 def neighbourhoods(graph: Graph, candidates: Sequence[Mapping[Node, Node]]) -> list[Graph]:
     """The part of the graph around a site as it is, then with each way of rewriting it."""
-    replaced = {node for candidate in candidates for node in candidate}
-    fresh = ancestors([new for candidate in candidates for new in candidate.values()], stop=graph.users.__contains__)
-    read = {x for node in fresh for x in node.inputs if x in graph.users}
-    read |= {x for node in read & replaced for x in node.inputs} | {
-        new for candidate in candidates for new in candidate.values() if new in graph.users
+    reads = [_read_by(candidate, graph) for candidate in candidates]
+    read = set[Node]().union(*reads)
+    # What the old nodes read and some new ones do not may fall away, so it belongs to the site.
+    site = {
+        node
+        for candidate, own in zip(candidates, reads, strict=True)
+        for node in ancestors(candidate, stop=(own - candidate.keys()).__contains__)
     }
-    # What the old nodes read and the new ones do not may fall away, so it belongs to the site.
-    site = set(ancestors(replaced, stop=lambda node: node in read and node not in replaced))
     inside = site | _beyond(site, lambda node: node.inputs) | _beyond(site, graph.users.__getitem__)
     inside |= {x for node in inside for x in node.inputs if isinstance(x, ops.Const)} | {
         x for x in read if isinstance(x, ops.Const)
@@ -55,6 +55,13 @@ def neighbourhoods(graph: Graph, candidates: Sequence[Mapping[Node, Node]]) -> l
         return Graph.of(list(cut.values()), [built[node] for node in outputs])
 
     return [rebuilt(candidate) for candidate in ({}, *candidates)]
+
+
+def _read_by(candidate: Mapping[Node, Node], graph: Graph) -> set[Node]:
+    fresh = ancestors(candidate.values(), stop=graph.users.__contains__)
+    read = {x for node in fresh for x in node.inputs if x in graph.users}
+    read |= {x for node in read & candidate.keys() for x in node.inputs}
+    return read | {new for new in candidate.values() if new in graph.users}
 
 
 def _beyond(site: set[Node], step: Callable[[Node], Iterable[Node]]) -> set[Node]:

@@ -8,10 +8,18 @@ from difftest.ir.node import Node, Request
 from difftest.passes._parts import dense_weight
 
 
+def is_open(x: Node) -> bool:
+    """A clamp with no ends only brings an encoding."""
+    return isinstance(x, ops.Clamp) and (x.low, x.high) == (-np.inf, np.inf) and not x.rounds
+
+
 def unrounded(x: Node, graph: Graph) -> Node:
-    """What lies before a clamp that has no ends and one reader, and so only brings an encoding."""
-    is_open = isinstance(x, ops.Clamp) and (x.low, x.high) == (-np.inf, np.inf) and not x.rounds
-    return unrounded(x.inputs[0], graph) if is_open and graph.only_user(x) else x
+    """What lies before an open clamp that has one reader."""
+    return unrounded(x.inputs[0], graph) if is_open(x) and graph.only_user(x) else x
+
+
+def bias_of(layer: ops.Weighted) -> np.ndarray:
+    return np.zeros(len(layer.weight), np.float32) if layer.bias is None else layer.bias
 
 
 def is_pointwise(conv: ops.Conv) -> bool:
@@ -21,5 +29,5 @@ def is_pointwise(conv: ops.Conv) -> bool:
 def followed_by(first: ops.Conv, matrix: np.ndarray, shift: np.ndarray) -> ops.Conv:
     """One dense convolution for `first` and a pointwise layer after it."""
     weight = np.tensordot(matrix, dense_weight(first), 1)
-    bias = shift if first.bias is None else matrix @ first.bias + shift
+    bias = matrix @ bias_of(first) + shift
     return build.reconv(first.having(request=Request(), folded=False), weight=weight, bias=bias, groups=1)

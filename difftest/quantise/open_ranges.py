@@ -47,4 +47,5 @@ def _step_of_plain_range(node: Node, graph: Graph) -> float | None:
         return None
     low, high = encoding.span
     is_plain = node.low <= low < 0 < high <= node.high
-    return encoding.scale if is_plain and isinstance(graph.only_user(node), _MERGEABLE) else None
+    may_merge = node not in graph.outputs and all(isinstance(user, _MERGEABLE) for user in graph.users[node])
+    return encoding.scale if is_plain and may_merge else None

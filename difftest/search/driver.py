@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from difftest.ir.batches import inputs_for
+from difftest.ir.feedback import has_feedback
 from difftest.ir.graph import Graph
 from difftest.ir.layout import cancel_transposes
 from difftest.ir.text import content_key
@@ -70,7 +71,7 @@ def candidates(search: Search) -> Iterator[Candidate]:
             if search.options.runtime == "c" and rewritten.evaluation.cost.cpu_ops:
                 yield rewritten  # It will be refused, so nobody should wait for it to be refined.
                 continue
-            good_db = _good_db(rewritten)
+            good_db = _good_db(search, rewritten)
             search.judge.objective = replace(search.objective, good_db=good_db)
             search.proposed.clear()
             refined = search.improved(order.in_best_order(search, rewritten), REFINEMENTS)
@@ -86,9 +87,9 @@ def _rewritten(search: Search) -> Iterator[Candidate]:
     yield rewrite.quickly(search, search.start, search.journal, kinds=[Kind.FOLDS])
 
 
-def _good_db(rewritten: Candidate) -> float:
+def _good_db(search: Search, rewritten: Candidate) -> float:
     """What each slice should have. Where int8 serves a model poorly, 16 bits are worth more than just enough."""
     poor, good = thresholds.POOR_DB, thresholds.GOOD_DB
-    if rewritten.graph.states:
+    if has_feedback(search.start):
         poor, good = thresholds.POOR_WITH_STATE_DB, thresholds.GOOD_WITH_STATE_DB
     return good if rewritten.accuracy.weakest_db < poor else poor

@@ -179,9 +179,9 @@ class Greedy:
     ) -> None:
         """Take the best choices out of `ranks` until one adds no noise."""
         for index in sorted(ranks, key=ranks.__getitem__):
-            if self._meter is None or not isinstance(new := choices[index], Node):
+            if self._meter is None or (new := choices[index]) is None or isinstance(new, Graph):
                 return
-            added_db = self._meter.added_db(graph, node, new)
+            added_db = self._meter.added_db(graph, {node: new} if isinstance(new, Node) else new)
             if added_db <= thresholds.SAME_NOISE_DB:
                 return
             self.journal.decline(each.name, node, f"rounding the merged weights adds {added_db:.1f} dB of noise there")
@@ -210,5 +210,8 @@ class Greedy:
         """A gain in one count of cycles and a loss in the other may be a fault of either, so it is no gain."""
         if self._objective.options.goal in ("flash", "ram") or self._rank(new)[:-1] < self._rank(old)[:-1]:
             return True
-        counts = zip(old.penalised().times, new.penalised().times, strict=True)
-        return all(after <= before * thresholds.SAME_CYCLES for before, after in counts)
+        (cycles, stream), (new_cycles, new_stream) = old.penalised().times, new.penalised().times
+        slack = thresholds.SAME_CYCLES - 1
+        # Copies that will be dropped from the stream need not count.
+        lost = min(new_stream - stream, new_stream - new.dropped_cycles - (stream - old.dropped_cycles))
+        return new_cycles - cycles <= slack * cycles and lost <= slack * stream

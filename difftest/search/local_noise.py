@@ -1,6 +1,7 @@
 """What a rewrite that rounds new weights does to the noise where it stands."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -28,32 +29,36 @@ class NoiseMeter:
         self._fit, self._passes, self._effort = replace(fit.first(_MOST_SAMPLES), loop=None), passes, effort
         self._known: dict[tuple[bytes, ...], float] = {}
 
-    def added_db(self, graph: Graph, node: Node, new: Node) -> float:
-        """The rounding of what the site reads counts on both sides, as it does in the model."""
-        fresh = ancestors([new], stop=graph.users.__contains__)
+    def added_db(self, graph: Graph, replacements: Mapping[Node, Node]) -> float:
+        """In the worst of their results. The rounding of what they read counts on both sides."""
+        fresh = ancestors(replacements.values(), stop=graph.users.__contains__)
         sources = list(dict.fromkeys(x for each in fresh for x in each.inputs if x in graph.users))
-        after = user if isinstance(user := graph.only_user(node), ops.Clamp) else None
-        sides = [_cut_out(after.on(each) if after else each, sources, graph) for each in (node, new)]
+
+        def stored(node: Node, value: Node) -> Node:
+            return user.on(value) if isinstance(user := graph.only_user(node), ops.Clamp) else value
+
+        old, new = [stored(x, x) for x in replacements], list(itertools.starmap(stored, replacements.items()))
+        sides = [_cut_out(results, sources, graph) for results in (old, new)]
         if (key := tuple(map(content_key, sides))) not in self._known:
             batch = affordable(graph, self._fit, _SECONDS, _FEWEST_SAMPLES)
             self._effort.spend(running_seconds(graph, batch))
             values = run(Graph.of(graph.inputs, sources), inputs_for(graph, batch))
             old_noise, new_noise = (self._noise(side, values) for side in sides)
-            self._known[key] = float(10 * np.log10(new_noise / old_noise))
+            self._known[key] = float(10 * np.log10(new_noise / old_noise).max())
         return self._known[key]
 
-    def _noise(self, site: Graph, values: list[np.ndarray]) -> float:
-        [actual] = simulate(Calibration(legalised(site, self._passes), values).quantise(EXTREMES), values)
-        [expected] = run(site, values)
-        return float(np.nan_to_num(np.square(actual - expected, dtype=np.float64)).mean()) + 1e-30
+    def _noise(self, site: Graph, values: list[np.ndarray]) -> np.ndarray:
+        actual = simulate(Calibration(legalised(site, self._passes), values).quantise(EXTREMES), values)
+        errors = map(np.subtract, actual, run(site, values))
+        return np.array([np.nan_to_num(np.square(each, dtype=np.float64)).mean() + 1e-30 for each in errors])
 
 
-def _cut_out(result: Node, sources: list[Node], graph: Graph) -> Graph:
+def _cut_out(results: list[Node], sources: list[Node], graph: Graph) -> Graph:
     built: dict[Node, Node] = {}
     for x in sources:
         encoding = given_encoding(x)
         built[x] = ops.Input((), x.shape, request=Request(bits=encoding.bits if encoding else None, encoding=encoding))
     inputs = list(built.values())
-    for node in ancestors([result], stop=built.__contains__):
+    for node in ancestors(results, stop=built.__contains__):
         built[node] = replace(node, inputs=tuple(built[x] for x in node.inputs))
-    return replace(Graph.of(inputs, [built[result]]), came_quantised=graph.came_quantised)
+    return replace(Graph.of(inputs, [built[x] for x in results]), came_quantised=graph.came_quantised)

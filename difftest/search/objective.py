@@ -32,6 +32,7 @@ class Cost(NamedTuple):
     fault: Fault = Fault.NONE
     pooled_values: int = 0  # that average pools read
     npu_bytes: int = 0  # the weights and the commands, which are the same for every runtime
+    dropped_cycles: int = 0  # of the stream's, in copies that `drop_copies` may take out
 
     @property
     def times(self) -> tuple[int, int]:

@@ -56,7 +56,10 @@ class Pricer:
             return Cost(cpu_ops, fault=Fault.NO_PROGRAM)
         footprint = estimate(self._options.runtime, price.npu_bytes, price.scratch_bytes, ends)
         sizes = price.sram_bytes, footprint.ram_bytes(target, price.sram_bytes), footprint.file_bytes
-        return Cost(cpu_ops, price.cycles, *sizes, price.stream_cycles, npu_bytes=price.npu_bytes)
+        cost = Cost(cpu_ops, price.cycles, *sizes, price.stream_cycles, npu_bytes=price.npu_bytes)
+        if price.edited_cycles is None or "drop_copies" in self._options.disabled:
+            return cost
+        return cost._replace(dropped_cycles=max(price.stream_cycles - price.edited_cycles, 0))
 
     def ram_beside_npu(self, graph: Graph) -> int:
         """What the runtime needs for the graph, whatever Vela makes of it."""

@@ -12,8 +12,8 @@ WORTH_OF_TIME = 0.1  # Under the goals of flash and RAM: of programs that are ab
 # Accuracy
 AIM_ABOVE_DB = 0.4  # The validation samples are few, so the search aims a little above parity.
 AIM_BELOW_PLAIN_DB = 6.0  # TFLite can ruin an output, and that is no reason to.
-# Under the first figure int8 serves a model poorly, and the search then aims at the second. A model with state needs
-# more, since its errors add up over longer sequences than the samples.
+# Under the first figure int8 serves a model poorly, and the search then aims at the second. A state with feedback
+# needs more, since its errors add up over longer sequences than the samples.
 POOR_DB, GOOD_DB = 15.0, 22.0
 POOR_WITH_STATE_DB, GOOD_WITH_STATE_DB = 26.0, 28.0
 WORTH_WIDENING_DB = 3.0  # Below the aim, a smaller gain is not worth more cycles.

@@ -449,7 +449,9 @@ def merge_skips(draw):
     layer = build.conv(source, values(depth + sum(added), 1, 1, source.shape[3]), values(depth + sum(added)))
     skip = one_of(draw, x, build.conv(x, values(depth, 1, 1, depth), values(depth)))
     terms = [one_of(draw, layer, build.clamp(layer)), build.pad(skip, [(0, 0)] * 3 + [added])]
-    return binary(ops.Add, *draw(st.permutations(terms)))
+    total = one_of(draw, lambda y: y, build.clamp)(binary(ops.Add, *draw(st.permutations(terms))))
+    readers = [build.conv(total, values(count, 1, 1, total.shape[3])) for count in range(3, between(draw, 3, 5))]
+    return readers or total
 
 
 @site

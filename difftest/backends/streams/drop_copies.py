@@ -6,45 +6,54 @@ Cause: Vela lets a layer write into a concatenation only if nothing else reads i
 output inside a larger tensor. So a skip connection and a stream's cache are copied.
 """
 
+import math
 from collections.abc import Collection
 
 import numpy as np
 
-from difftest.backends.streams.plan import ALIGNMENT, MAPS, Access, Buffer, Plan
+from difftest.backends.streams.plan import ALIGNMENT, MAPS, Access, Buffer, Job, Plan
 from difftest.execute.u55.feature_map import BRICK, Format, addresses
 from difftest.execute.u55.geometry import Geometry, Shape
-from difftest.formats.commands import bits, sign_extend
+from difftest.formats.commands import Command, bits, operations, read_payload, sign_extend
+from difftest.formats.image import Image
 
-_MAXIMUM, _AVERAGE = 4, 1
+_COPYING = ("NPU_OP_ELEMENTWISE", 4), ("NPU_OP_POOL", 1)  # a maximum and an average
 _LAYOUT_BITS = 3 << 6
+
+
+def has_copies(image: Image) -> bool:
+    return any(map(is_copy, operations(read_payload(image.payload))))
 
 
 def drop_copies(plan: Plan, most_bytes: int, pinned: Collection[Buffer] = ()) -> int:
     """The largest first, as far as the live tensors stay within `most_bytes`. It gives how many were dropped."""
-    copies = [job for job in plan.jobs if not job.is_dma and _is_copy(Geometry(job.command))]
-    count = 0
-    for job in sorted(copies, key=lambda job: -np.prod(Geometry(job.command).ofm)):
-        ends = {x.name: (x, buffer) for buffer in plan.buffers for x in buffer.accesses if x.job is job}
-        if ends.keys() != {"IFM", "OFM"} or count + 1 == plan.turns:
-            continue
-        (read, source), (written, target) = ends["IFM"], ends["OFM"]
+    homes = {access: buffer for buffer in plan.buffers for access in buffer.accesses}
+    ends = {(access.job, access.name): access for access in homes}
+    copies = [job for job in plan.jobs if is_copy(job.command) and {(job, "IFM"), (job, "OFM")} <= ends.keys()]
+    live, dropped = plan.live_bytes(), set[Job]()
+    for job in sorted(copies, key=lambda job: -math.prod(Geometry(job.command).ofm))[: plan.turns - 1]:
+        read, written = ends[job, "IFM"], ends[job, "OFM"]
+        source, target = homes[read], homes[written]
         if source is target or source in pinned or target in pinned or not _may_share(read, source, written, target):
             continue
         for own, small, place, large in ((read, source, written, target), (written, target, read, source)):
-            if _peak_with(plan, small, large) <= most_bytes and _move(own, small, place):
+            if (merged := _live_with(live, small, large)).max() <= most_bytes and _move(own, small, place):
                 source.accesses.remove(read)
                 target.accesses.remove(written)
-                plan.jobs.remove(job)
+                homes |= dict.fromkeys(small.accesses, large)
                 plan.merge(small, into=large)
-                count += 1
+                live = merged
+                dropped.add(job)
                 break
-    return count
+    plan.jobs = [job for job in plan.jobs if job not in dropped]
+    return len(dropped)
 
 
-def _is_copy(operation: Geometry) -> bool:
+def is_copy(command: Command) -> bool:
     """A maximum with the least value, or an average of one pixel with no scaling."""
-    command = operation.command
-    stored = Format.of(command, "IFM")
+    if (command.name, command.parameter) not in _COPYING:
+        return False
+    operation, stored = Geometry(command), Format.of(command, "IFM")
     if stored != Format.of(command, "OFM") or stored.dtype not in (np.int8, np.int16) or command["ACTIVATION"]:
         return False
     limits = np.iinfo(stored.dtype)
@@ -53,10 +62,10 @@ def _is_copy(operation: Geometry) -> bool:
         return False
     if operation.kind == "elementwise":
         is_least = "IFM2" not in operation.inputs and sign_extend(command["IFM2_SCALAR"], 16) == limits.min
-        return command.parameter == _MAXIMUM and is_least and Format.of(command, "IFM2") == stored
+        return is_least and Format.of(command, "IFM2") == stored
     is_unscaled = bits(command["OFM_PRECISION"], 8) and command["OFM_SCALE"] == 1 << command["OFM_SCALE_SHIFT"]
     is_one_pixel = operation.reach == operation.stride == (1, 1) and not any(operation.padding)
-    return operation.kind == "pool" and command.parameter == _AVERAGE and bool(is_unscaled) and is_one_pixel
+    return bool(is_unscaled) and is_one_pixel
 
 
 def _may_share(read: Access, source: Buffer, written: Access, target: Buffer) -> bool:
@@ -83,12 +92,12 @@ def _meets(access: Access, others: list[Access]) -> bool:
     return any(view.any() for other in others for view in other.views(marks))
 
 
-def _peak_with(plan: Plan, small: Buffer, large: Buffer) -> int:
-    live = plan.live_bytes()
+def _live_with(live: np.ndarray, small: Buffer, large: Buffer) -> np.ndarray:
+    live = live.copy()
     for buffer in (small, large):
         live[np.arange(buffer.first, buffer.last + 1)] -= buffer.size
     live[np.arange(min(small.first, large.first), max(small.last, large.last) + 1)] += large.size
-    return int(live.max())
+    return live
 
 
 def _move(own: Access, buffer: Buffer, place: Access) -> bool:
@@ -96,7 +105,7 @@ def _move(own: Access, buffer: Buffer, place: Access) -> bool:
     low, high = own.span
     if any(each.span[0] < low or each.span[1] > high for each in buffer.accesses):
         return False
-    if _is_dense(own) and _is_dense(place) and (distance := place.span[0] - low) % ALIGNMENT == 0:
+    if is_dense(own) and is_dense(place) and (distance := place.span[0] - low) % ALIGNMENT == 0:
         buffer.shift(distance)
         return True
     corners = [_corner(each, own) for each in buffer.accesses]
@@ -129,7 +138,7 @@ def _is_plain(access: Access) -> bool:
     return min(_strides(access)) > 0 and _strides(access)[0] >= _strides(access)[1]
 
 
-def _is_dense(access: Access) -> bool:
+def is_dense(access: Access) -> bool:
     """Whether its bytes follow each other in the order of its values."""
     operation = _operation(access)
     (rows, columns, depth), size = operation.ofm, operation.item_bytes(access.name)

@@ -13,10 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from difftest.backends.streams.placing import Layout
-from difftest.backends.streams.plan import ALIGNMENT, MAPS, Access, Buffer, Job, Plan, region_register
+from difftest.backends.streams.plan import ALIGNMENT, MAPS, Access, Buffer, Job, Plan, dma, region_register
 from difftest.execute.u55.geometry import Geometry, round_up
 from difftest.execute.u55.timing import read_rate, time_commands
-from difftest.formats.commands import DMA, Command
+from difftest.formats.commands import Command
 from difftest.formats.delegate import CONSTANTS, SCRATCH
 from difftest.targets.npu import QUEUED_OPERATIONS
 from difftest.targets.target import Target
@@ -72,7 +72,7 @@ def fetch_early(plan: Plan, target: Target, most_bytes: int, waited: np.ndarray,
         _redirect(plan, fetch, buffer.start)
         done = 0
         for turn, size in sorted(sizes.items()):
-            pieces.append(_dma(fetch.start + done, buffer.start + done, size, turn))
+            pieces.append(Job(dma(CONSTANTS, fetch.start + done, buffer.start + done, size), turn + 1))
             spare[turn] -= size
             done += size
     # A turn's pieces follow the DMAs that Vela has there, since the next operation needs those first.
@@ -156,8 +156,3 @@ def _redirect(plan: Plan, fetch: Fetch, start: int) -> None:
         plan.jobs = [job for job in plan.jobs if job is not writer.job]
     for job, name, offset in fetch.readers:
         job.command.registers.update({region_register(name): SCRATCH, f"{name}_BASE": start + offset})
-
-
-def _dma(source: int, target: int, size: int, turn: int) -> Job:
-    regions = {"DMA0_SRC_REGION": CONSTANTS, "DMA0_DST_REGION": SCRATCH}
-    return Job(Command(DMA, 0, 0, {**regions, "DMA0_SRC": source, "DMA0_DST": target, "DMA0_LEN": size}), turn + 1)

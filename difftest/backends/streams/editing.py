@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from difftest.backends.streams.drop_copies import drop_copies
+from difftest.backends.streams.drop_copies import drop_copies, has_copies
 from difftest.backends.streams.early_weights import POLICIES, Policy, fetch_early
 from difftest.backends.streams.overtaking import mended_payload
 from difftest.backends.streams.placing import pack
 from difftest.backends.streams.plan import Plan
-from difftest.backends.streams.state_in_place import pin_states
+from difftest.backends.streams.state_in_place import copy_by_dma, pin_states
 from difftest.backends.streams.writing import with_waits
 from difftest.backends.vela import VelaLayer, VelaResult, busiest
-from difftest.execute.u55.timing import Timing, time_stream
-from difftest.formats.commands import with_commands
+from difftest.execute.u55.timing import Timing, time_commands, time_stream
+from difftest.formats.commands import DMA_WAIT, KERNEL_WAIT, operations, with_commands
 from difftest.formats.delegate import FAST_SCRATCH, SCRATCH
 from difftest.formats.image import Image, Port
 from difftest.targets.target import Target
@@ -45,8 +45,8 @@ def finished(result: VelaResult, target: Target, edits: Edits, states: States = 
         return result
     image = result.image()
     image = replace(image, payload=mended_payload(image.payload))
-    in_sram = target.memory_of("arena") == "Sram" and not image.region_sizes[FAST_SCRATCH]
-    if not edits.names or not in_sram or (best := _Editor(image, target, edits, states).best()) is None:
+    best = _Editor(image, target, edits, states).best() if edits.names and _is_editable(image, target) else None
+    if best is None:
         return result.with_image(image)
     live = best.plan.live_bytes()
     jobs = [job for job in best.plan.jobs if not job.is_dma]
@@ -57,6 +57,21 @@ def finished(result: VelaResult, target: Target, edits: Edits, states: States = 
         held = max((size for _, size in own), default=layers[-1].sram_bytes if layers else 0)
         layers.append(replace(layer, bound_by=busiest(step for step, _ in own) or layer.bound_by, sram_bytes=held))
     return replace(result.with_image(best.image), layers=layers, edits=best.saved)
+
+
+def cycles_without_copies(image: Image, target: Target) -> int | None:
+    """For pricing; None if no copy can be dropped. Buffers keep their places, so it takes memory to be ample."""
+    if _is_editable(image, target) and has_copies(image):
+        plan = Plan(image)
+        if drop_copies(plan, sum(buffer.size for buffer in plan.buffers)):
+            kept = {job.command.word: job.command for job in plan.jobs}
+            commands = (x if x.name in (DMA_WAIT, KERNEL_WAIT) else kept.get(x.word) for x in operations(plan.stream))
+            return time_commands(filter(None, commands), plan.stream.npu, target).cycles
+    return None
+
+
+def _is_editable(image: Image, target: Target) -> bool:
+    return target.memory_of("arena") == "Sram" and not image.region_sizes[FAST_SCRATCH]
 
 
 class _Editor:
@@ -90,6 +105,7 @@ class _Editor:
         plan, names = Plan(self._image), self._edits.names
         pinned = pin_states(plan, self._states) if "state_in_place" in names else []
         dropped = drop_copies(plan, most_live, pinned) if "drop_copies" in names and most_live else 0
+        copy_by_dma(plan, pinned)
         starts = [buffer.start for buffer in plan.buffers]
         pack(plan)
         if pinned:  # A state that moves needs a place to wait in, beside the scratch.

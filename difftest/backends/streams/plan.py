@@ -1,11 +1,10 @@
 """A command stream as jobs and the buffers that they use, each of which can then be moved as a whole."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.cluster.hierarchy import DisjointSet
 
 from difftest.execute.u55.dma import Transfer
 from difftest.execute.u55.feature_map import Bytes, regular_parts
@@ -57,9 +56,12 @@ class Access:
 
     @property
     def span(self) -> tuple[int, int]:
-        reaches = [(start, np.multiply(np.subtract(shape, 1), strides)) for start, shape, strides in self.parts]
-        low = min(start + reach.clip(max=0).sum() for start, reach in reaches)
-        return int(low), int(max(start + reach.clip(min=0).sum() for start, reach in reaches)) + 1
+        ends = [
+            start + sum(side((size - 1) * stride, 0) for size, stride in zip(shape, strides, strict=True))
+            for start, shape, strides in self.parts
+            for side in (min, max)
+        ]
+        return min(ends), max(ends) + 1
 
     def views(self, array: np.ndarray) -> Iterator[np.ndarray]:
         """Of an array that has an entry for each byte of the scratch."""
@@ -147,6 +149,12 @@ class Plan:
         ]
 
 
+def dma(region: int, source: int, target: int, size: int) -> Command:
+    """Into the scratch."""
+    regions = {"DMA0_SRC_REGION": region, "DMA0_DST_REGION": SCRATCH}
+    return Command(DMA, 0, 0, {**regions, "DMA0_SRC": source, "DMA0_DST": target, "DMA0_LEN": size})
+
+
 def region_register(name: str) -> str:
     """The streams of both cores share one."""
     return f"{name.removesuffix('1')}_REGION"
@@ -173,18 +181,20 @@ def _jobs(commands: Iterator[Command]) -> Iterator[Job]:
 def _buffers(steps: list[list[Access]], size: int) -> list[Buffer]:
     """An access shares a buffer with all that wrote what it reads, and a result with an operand that it replaces."""
     accesses = [access for step in steps for access in step]
-    writer, groups, number = np.full(size, -1, np.int32), DisjointSet(range(len(accesses))), 0
+    writer, groups, number = np.full(size, -1, np.int32), np.arange(len(accesses)), 0
     for step in steps:
-        read: set[int] = set()
+        read = np.zeros(len(accesses) + 1, bool)  # by writer; the last entry is for bytes that have none
         for access in step:
-            found = np.zeros(len(accesses) + 1, bool)
+            found = np.zeros_like(read)
             for view in access.views(writer):
                 found[view] = True
                 if access.writes:
                     view[...] = number
-            earlier = set(np.flatnonzero(found[:-1]).tolist())
-            for other in earlier & read if access.writes else earlier:
-                groups.merge(number, other)
-            read |= earlier
+            for group in set(groups[(found & read if access.writes else found)[:-1]]):
+                groups[groups == group] = number
+            read |= found
             number += 1
-    return [Buffer([accesses[at] for at in sorted(group)]).measured() for group in groups.subsets()]
+    buffers: dict[int, Buffer] = defaultdict(Buffer)
+    for group, access in zip(groups, accesses, strict=True):
+        buffers[group].accesses.append(access)
+    return [buffer.measured() for buffer in buffers.values()]

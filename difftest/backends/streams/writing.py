@@ -30,3 +30,5 @@ def with_waits(jobs: Sequence[Job], npu: Npu) -> Iterator[Command]:
             waits.operation(operation)
             previous = job.turn, operation
         yield job.command
+    if waits.is_dma_running:
+        yield Command(DMA_WAIT, 0, 0, {})

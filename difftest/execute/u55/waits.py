@@ -44,6 +44,10 @@ class Waits:
             running.popleft()
 
     @property
+    def is_dma_running(self) -> bool:
+        return bool(self._dmas)
+
+    @property
     def is_dma_queue_full(self) -> bool:
         return len(self._dmas) == self._dmas.maxlen
 

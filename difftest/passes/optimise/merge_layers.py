@@ -12,7 +12,7 @@ import numpy as np
 from difftest.ir import build, ops
 from difftest.ir.graph import Graph
 from difftest.ir.node import Node
-from difftest.passes._linear import followed_by, is_pointwise, unrounded
+from difftest.passes._linear import bias_of, followed_by, is_pointwise, unrounded
 from difftest.passes._parts import like
 from difftest.passes.base import Kind, rewrite
 
@@ -36,8 +36,7 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
     if isinstance(first, ops.Conv):
         merged = followed_by(first, matrix, shift)
     else:
-        bias = shift if first.bias is None else matrix @ first.bias + shift
-        merged = build.linear(first.inputs[0], matrix @ first.weight, bias)
+        merged = build.linear(first.inputs[0], matrix @ first.weight, matrix @ bias_of(first) + shift)
     return [build.reshape(like(node, merged), node.shape)]
 
 
@@ -50,5 +49,4 @@ def _as_linear(node: Node) -> tuple[np.ndarray, np.ndarray] | None:
         return None
     if isinstance(node, ops.Conv) and not is_pointwise(node):
         return None
-    matrix = node.weight.reshape(len(node.weight), -1)
-    return matrix, np.zeros(len(matrix)) if node.bias is None else node.bias
+    return node.weight.reshape(len(node.weight), -1), bias_of(node)

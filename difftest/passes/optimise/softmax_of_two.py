@@ -6,12 +6,10 @@ Cause: in general a softmax is a maximum, a difference, two tables, a sum and a 
 writes a layer's result.
 """
 
-import numpy as np
-
 from difftest.ir import build, ops
 from difftest.ir.graph import Graph
 from difftest.ir.node import Node
-from difftest.passes._linear import unrounded
+from difftest.passes._linear import bias_of, unrounded
 from difftest.passes._parts import like
 from difftest.passes.base import Kind, rewrite
 
@@ -27,6 +25,6 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
         return []
     if layer.request.selects or (isinstance(layer, ops.Conv) and layer.groups > 1):
         return []
-    bias = np.zeros(2, np.float32) if layer.bias is None else layer.bias
+    bias = bias_of(layer)
     margins = layer.having(weight=layer.weight - layer.weight[::-1], bias=bias - bias[::-1])
     return [build.reshape(like(node, build.unary(ops.Sigmoid, margins)), node.shape)]
