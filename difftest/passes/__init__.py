@@ -12,8 +12,8 @@ _ORDER = """
     one_table divide_by_table arithmetic_select prelu_as_maximum
     join_convolutions shuffle_as_convolution polyphase_deconvolution resize_as_convolution
     sampling_as_product argmax_on_npu
-    split_pools staged_reductions products_as_convolutions scales_as_depthwise
-    gather_taps fold_width unfold_width fold_rows fold_dilation legal_convolutions slices_and_joins
+    split_pools staged_reductions pad_operands products_as_convolutions scales_as_depthwise
+    gather_taps fold_width unfold_width fold_rows fold_dilation chain_folds legal_convolutions slices_and_joins
     isolate_windows fuse_activations sums_by_convolution pack_lanes share_views fast_copies
     work_in_place unpadded_storage separate_scales wide_intermediates
 """

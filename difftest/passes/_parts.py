@@ -75,9 +75,9 @@ def is_copy(x: Node) -> bool:
     return isinstance(x, ops.Maximum) and isinstance(x.inputs[1], ops.Const) and x.inputs[1].value.max() == -np.inf
 
 
-def least_after(x: Node) -> Node:
+def least_after(x: Node, bits: int = 8) -> Node:
     """Minus infinity, as a value that the compilers cannot have without reading a corner of `x`."""
-    return build.binary(ops.Minimum, rescaled(build.window(x, [0] * x.rank, [1] * x.rank)), -np.inf)
+    return build.binary(ops.Minimum, rescaled(build.window(x, [0] * x.rank, [1] * x.rank), bits), -np.inf)
 
 
 def moving(conv: Node) -> Node:

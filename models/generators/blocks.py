@@ -45,6 +45,11 @@ def chain(_shape: Shape, layers: list[tuple[Any, ...]]) -> nn.Module:
     return nn.Sequential(*(getattr(nn, name)(*arguments) for name, *arguments in layers))
 
 
+def dilated_stack(shape: Shape, dilations: tuple[int, ...]) -> nn.Module:
+    layers = nn.Sequential(*(conv(shape, shape[1], dilation=step, activation="ReLU") for step in dilations))
+    return Apply(lambda x, layers: layers(x).mean(-1), layers=layers)
+
+
 def trained_prelu(shape: Shape) -> nn.Module:
     prelu = nn.PReLU(shape[1])
     prelu.weight.uniform_(-0.1, 0.5)

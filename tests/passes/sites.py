@@ -260,7 +260,11 @@ def staged_reductions(draw):
     )
     axes = draw(st.sets(st.integers(0, x.rank - 1), min_size=1))
     op, long_slice = one_of(draw, ops.Mean, ops.Sum, ops.Amax, ops.Amin), build.narrow(tensor(1, 4200, 2), 1, 3, 4161)
-    return [build.reduce(op, binary(ops.Add, x, 1.0), axes), build.reduce(op, long_slice, [1])]
+    row = build.reshape(tensor(1, 6, between(draw, 2, 5), 3), (1, 1, -1, 3))
+    stretch = build.narrow(row, 2, between(draw, 0, 4), row.shape[2] - between(draw, 4, 7))
+    stretch = one_of(draw, stretch, build.clamp(stretch, 0))
+    sums = [build.reduce(op, long_slice, [1]), build.reduce(op, stretch, [2])]
+    return [build.reduce(op, binary(ops.Add, x, 1.0), axes), *sums]
 
 
 @site
@@ -274,7 +278,10 @@ def argmax_on_npu(draw):
 @site
 def split_pools(draw):
     far_apart = build.pool(
-        one_of(draw, ops.MaxPool, ops.AvgPool), tensor(1, *pair(draw, 90, 100), 2), pair(draw, 2, 7), pair(draw, 4, 5)
+        one_of(draw, ops.MaxPool, ops.AvgPool),
+        tensor(1, *pair(draw, 90, 100), one_of(draw, 2, 4)),
+        pair(draw, 2, 7),
+        pair(draw, 4, 5),
     )
     one_row = build.pool(ops.MaxPool, tensor(1, 3, 8, 2), pair(draw, 2, 3), (5, 1), (1, 0, 0, 0))
     few = build.pool(one_of(draw, ops.MaxPool, ops.AvgPool), tensor(2, 9, 7, 2), pair(draw, 1, 2), pair(draw, 4, 5))
@@ -355,7 +362,32 @@ def legal_convolutions(draw):
 def fold_dilation(draw):
     row = tensor(1, 1, between(draw, 20, 40), 4)
     along_row = build.conv(row, values(4, 1, 3, 4), None, (1, 1), (0, 0, *pair(draw, 0, 9)), (1, between(draw, 3, 8)))
-    return one_of(draw, along_row, conv(draw, image(draw, least=8, most=20), dilation=6, kernel=3))
+    return one_of(draw, along_row, *[conv(draw, image(draw, least=8, most=20), step, 8, 3) for step in (1, 3)])
+
+
+def folded_row(draw, x, width):
+    """As `fold_dilation` leaves a layer."""
+    (batch, _, length, channels), top = x.shape, one_of(draw, 0, 0, 1)
+    rows = build.reshape(build.pad_image(x, (0, 0, 0, -length % width)), (batch, -1, width, channels))
+    y = build.conv(rows, values(channels, 2, 1, channels), values(channels), padding=(top, 0, 0, 0))
+    kept = length + (top - 1) * width + one_of(draw, 0, 0, -1, -length % width)
+    return build.narrow(build.reshape(y, (batch, 1, -1, channels)), 2, 0, kept)
+
+
+@site
+def chain_folds(draw):
+    width = between(draw, 2, 4)
+    first = folded_row(draw, tensor(one_of(draw, 1, 2), 1, between(draw, 30, 50), 3), width)
+    return folded_row(draw, one_of(draw, first, build.clamp(first, 0), unary(ops.Tanh, first)), 2 * width)
+
+
+@site
+def pad_operands(draw):
+    (height, width), channels = pair(draw, 3, 7), between(draw, 1, 3)
+    column, row = tensor(1, channels, height, 1), tensor(1, one_of(draw, 1, channels), 1, width)
+    product = one_of(draw, build.matmul(column, row), binary(ops.Mul, row, column), binary(ops.Sub, row, column))
+    pads = [(0, 0), (0, 0), pair(draw, 0, 2), pair(draw, 1, 2)]
+    return build.pad(product, pads, one_of(draw, "reflect", "replicate"))
 
 
 @site

@@ -1,7 +1,8 @@
 """Dilated convolutions without dilation above 2.
 
-Identity: a dilated kernel is a larger one with zeros between its taps. Along a single row, dilation d is no dilation
-down the columns of the same row folded to width d. It is also one tap on shifted slices laid along the channels.
+Identity: a dilated kernel is a larger one with zeros between its taps. It is also one tap on shifted slices laid along
+the channels. Positions that are equal modulo the dilation form a phase, on which the kernel has no gaps. A reshape
+lays the phases of the rows side by side, and those of the columns along the channels.
 
 Cause: the NPU dilates by 2 at most, and Vela builds more from many small convolutions and copies.
 """
@@ -12,6 +13,7 @@ from difftest.ir import build, ops
 from difftest.ir.graph import Graph
 from difftest.ir.node import Node
 from difftest.passes._parts import conv_at, copied, corner_of, like, spread, total
+from difftest.passes._phases import in_phases
 from difftest.passes.base import Kind, rewrite
 from difftest.targets.legality import WIDEST_DILATION
 
@@ -26,8 +28,8 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
     kept = [2 - step % 2 for step in dilation]
     filled = spread(weight, [step // part for step, part in zip(dilation, kept, strict=True)])
     candidates = [_like(node, x, filled, node.bias, corner_of(node), kept)]
-    if x.shape[1] == node.shape[1] == weight.shape[1] == 1 and node.stride[1] == 1:
-        candidates.append(_folded(node))
+    if node.stride == (1, 1):
+        candidates += in_phases(node)
     axis = 0 if dilation[0] > WIDEST_DILATION else 1
     rest = [1 if a == axis else step for a, step in enumerate(dilation)]
     taps = np.split(weight, weight.shape[1 + axis], 1 + axis)
@@ -61,16 +63,3 @@ def _like(
     dilation: list[int],
 ) -> Node:
     return like(node, conv_at(x, weight, bias, corner, node.shape[1:3], node.stride, dilation, node.groups))
-
-
-def _folded(node: ops.Conv) -> Node:
-    x, step, left, width = node.inputs[0], node.dilation[1], node.padding[2], node.shape[2]
-    # Padding by whole rows is the convolution's own; only the remainder is a copy.
-    x = build.pad_image(x, (0, 0, left % step, -(x.shape[2] + left % step) % step))
-    rows = build.reshape(x, (x.shape[0], -1, step, x.shape[3]))
-    size = -(-width // step), step
-    conv = like(
-        node,
-        conv_at(rows, node.weight.swapaxes(1, 2), node.bias, (-(left // step), 0), size, groups=node.groups),
-    )
-    return build.narrow(build.reshape(conv, (x.shape[0], 1, -1, node.shape[3])), 2, 0, width)

@@ -2,7 +2,7 @@
 
 Identity: an average is a convolution with equal weights. A pool of kernel g k and stride g s is a pool of kernel and
 stride g, then one of kernel k and stride s. Any pool is one along the rows, then one along the columns.
-Windows that do not overlap are a reduction over an axis of their own.
+Windows that do not overlap are a reduction over an axis of their own. Bands of rows can be pooled apart.
 
 Cause: the partitioner refuses strides above 3, Vela unrolls them into one operation for each output pixel, and the
 pooling unit reads a quarter as fast as a convolution. A pooled average also keeps its input's scale.
@@ -16,12 +16,15 @@ from difftest.ir import build, ops
 from difftest.ir.graph import Graph
 from difftest.ir.node import Node
 from difftest.ir.windows import real_share
-from difftest.passes._parts import around, conv_at, corner_of, divisors
+from difftest.passes._parts import around, conv_at, corner_of, divisors, in_bands
 from difftest.passes.base import Kind, rewrite
+from difftest.passes.optimise import fold_width
 from difftest.quantise.widths import wide
 from difftest.targets.legality import LONGEST_POOL, LONGEST_STRIDE, is_primitive
 
 _MOST_LINES = 16
+_MOST_FOLDS = 2
+_BANDS, _SMALLEST_BANDED = 12, 1 << 15
 
 
 @rewrite(Kind.LEGALISES, "moves a large pool to the NPU")
@@ -55,6 +58,8 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
         candidates += _in_blocks(node) + _as_reduction(node) + _line_by_line(node) + _window_by_window(node)
         if isinstance(node, ops.MaxPool) and max(stride) > LONGEST_STRIDE and not is_primitive(node):
             candidates.append(_subsampled(node))
+        if stride[1] > LONGEST_STRIDE and not is_primitive(node):
+            candidates += _folded(node, graph) + _in_bands(node)
     if isinstance(node, ops.MaxPool) and min(kernel) > 2:
         rows = build.pool(type(node), x, (kernel[0], 1), (stride[0], 1), (*padding[:2], 0, 0))
         candidates.append(build.pool(type(node), rows, (1, kernel[1]), (1, stride[1]), (0, 0, *padding[2:])))
@@ -92,6 +97,27 @@ def _as_convolution(node: ops.Pool) -> Node:
     averaged = conv_at(x, weight, None, corner_of(node), node.shape[1:3], node.stride, groups=x.shape[3])
     share = real_share(node)
     return averaged if share.min() == 1 else build.binary(ops.Mul, wide(averaged), 1 / share[None, :, :, None])
+
+
+def _folded(node: ops.Pool, graph: Graph) -> list[Node]:
+    """The columns that no window reads are left in, since a cropped input would be copied to be folded."""
+    if not isinstance(node, ops.AvgPool):
+        return []
+    x = node.inputs[0]
+    weight = np.full((x.shape[3], *node.kernel, 1), 1 / math.prod(node.kernel))
+    folds = fold_width.PASS.rule(build.conv(x, weight, stride=node.stride, groups=x.shape[3]), graph)
+    return [fold for fold in folds[:_MOST_FOLDS] if isinstance(fold, Node)]
+
+
+def _in_bands(node: ops.Pool) -> list[Node]:
+    """A long stride takes several steps, and what lies between them is then only a band."""
+    x, height, step = node.inputs[0], node.shape[1], node.stride[0]
+
+    def band(top: int, count: int) -> Node:
+        rows = build.narrow(x, 1, top * step, (count - 1) * step + node.kernel[0])
+        return node.resized((node.shape[0], count, *node.shape[2:]), rows)
+
+    return [in_bands(height, _BANDS, 1, band)] if x.size >= _SMALLEST_BANDED and height >= _BANDS else []
 
 
 def _as_reduction(node: ops.Pool) -> list[Node]:

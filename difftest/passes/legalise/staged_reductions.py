@@ -1,13 +1,15 @@
 """Means and sums of any size as convolutions, and maxima and minima as pools, in stages where that is cheaper.
 
 Identity: a sum is a convolution with equal weights, and a reduction over n = f * m values is one over m, then one
-over f. min(x) = -max(-x), and either is that of the elementwise extreme of x's parts.
+over f. A sum is that of its even and its odd terms. A stretch of a folded row is a run of rows in each column.
+min(x) = -max(-x), and either is that of the elementwise extreme of x's parts.
 
 Cause: ExecuTorch averages with a pool, whose output keeps the input's scale and so only a few levels. A reduction over
 one channel uses one lane of the NPU. Vela 5.2.0 also drops a slice that feeds one of its own reductions, in both
 flows, but reads it correctly for a convolution or a pool.
 """
 
+import itertools
 import math
 from collections.abc import Iterator
 from functools import partial, reduce
@@ -20,7 +22,7 @@ from difftest.ir.node import Node, Request
 from difftest.passes._parts import around, divisors, like, total
 from difftest.passes.base import Kind, rewrite
 from difftest.quantise.widths import wide
-from difftest.targets.legality import LANES, LARGEST_KERNEL, LONGEST_AXIS, LONGEST_POOL, TALLEST_KERNEL
+from difftest.targets.legality import LANES, LARGEST_KERNEL, LONGEST_AXIS, LONGEST_POOL, TALLEST_KERNEL, WIDEST_DILATION
 
 _MOST_PARTS = 32
 _DEEPEST_DENSE = 64
@@ -31,6 +33,9 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
     if not isinstance(node, ops.Summation | ops.ExtremeValue):
         return []
     x, axes = node.inputs[0], node.axes
+    layer = x.inputs[0] if isinstance(x, ops.Clamp | ops.Lookup) else x
+    if isinstance(layer, ops.Conv) and max(layer.dilation) > WIDEST_DILATION and layer.shape[:2] == (1, 1):
+        return []  # How to read it is known only once `fold_dilation` has chosen its shape.
     splits = (2, _MOST_PARTS) if x.shape[axes[0]] >= 2 * _MOST_PARTS else (2,)
     by_parts = [_by_parts(node, parts) for parts in splits if isinstance(node, ops.ExtremeValue)]
     if isinstance(node, ops.Amin):
@@ -44,6 +49,7 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
     candidates = [
         build.reshape(candidate, node.shape) for candidate in _candidates(node, around(x, first, axes[-1]))
     ] + by_parts
+    candidates = _by_columns(node, graph) + candidates
     # As the default, so that the search sees the memory of one slice while another is still undecided.
     is_long_slice = (
         not isinstance(node, ops.Amax)
@@ -76,6 +82,42 @@ def _summed_by_parts(node: ops.Reduction) -> Node:
     parts = [build.narrow(x, axis, at, min(LARGEST_KERNEL, x.shape[axis] - at)) for at in starts]
     summed = total([build.reduce(ops.Sum, part, node.axes) for part in parts])
     return like(node, summed if isinstance(node, ops.Sum) else build.affine(wide(summed), node.size / x.size))
+
+
+def _by_columns(node: ops.Reduction, graph: Graph) -> list[Node]:
+    """A stretch of a row that is stored as an image, read where it lies. A slice would be copied to be reshaped."""
+    x = node.inputs[0]
+    part = x.inputs[0] if isinstance(x, ops.Clamp | ops.Lookup) and graph.only_user(x) else x
+    if not isinstance(node, ops.Summation) or not isinstance(part, ops.Slice) or max(part.steps) > 1:
+        return []
+    row, count, depth = part.inputs[0], x.size // node.size, node.size
+    if not isinstance(row, ops.Reshape) or not x.shape[-2:] == (count, depth) == (count, row.shape[-1]):
+        return []
+    image, start = row.inputs[0], part.starts[-2]
+    if image.rank != 4 or image.shape[0] > 1 or row.shape[-2:] != (image.shape[1] * image.shape[2], image.shape[3]):
+        return []
+    width = image.shape[2]
+    if not width <= count <= TALLEST_KERNEL * width:
+        return []
+    image = image if part is x else x.resized(image.shape, image)
+    sums = []
+    for left, right in itertools.pairwise(sorted({0, start % width, (start + count) % width, width})):
+        top, bottom = (-((left - end) // width) for end in (start, start + count))
+        columns = build.window(image, (0, top, left, 0), (1, bottom - top, right - left, depth))
+        sums.append(wide(build.conv(columns, np.full((depth, bottom - top, 1, 1), width / count), groups=depth)))
+    share = 1 / width if isinstance(node, ops.Mean) else count / width
+    whole = build.conv(build.concat(sums, 2), np.full((depth, 1, width, 1), share), groups=depth)
+    return [build.reshape(like(node, whole), node.shape)]
+
+
+def _in_pairs(node: ops.Reduction, rows: Node) -> Node:
+    """The array works on two neighbouring results at once, so one alone leaves half of it idle."""
+    count, depth = rows.shape[2:]
+    taps = -(-count // 2)
+    weight = np.full((depth, 1, taps, 1), 1 / taps)
+    pair = build.conv(rows, weight, padding=(0, 0, 0, count % 2), dilation=(1, 2), groups=depth)
+    share = taps / count if isinstance(node, ops.Mean) else taps
+    return like(node, build.conv(wide(pair), np.full((depth, 1, 2, 1), share), groups=depth))
 
 
 def _negated(x: Node) -> Node:
@@ -117,6 +159,8 @@ def _candidates(node: ops.Reduction, rows: Node) -> Iterator[Node]:
         flat = x if depth == 1 and len(node.axes) == 1 and x.shape[-1] > 1 else build.reshape(x, (before, -1))
         direct.insert(0, like(node, build.linear(flat, weight)))
     yield from direct
+    if isinstance(node, ops.Summation) and TALLEST_KERNEL < count <= LARGEST_KERNEL:
+        yield _in_pairs(node, rows)
     for shape, (height, width) in kernels.items():
         if direct and min(height, width) > 2:
             for one, other in ((1, 2), (2, 1))[: 1 + (height != width)]:

@@ -33,7 +33,8 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
     on_inputs = any(
         isinstance(each.inputs[0] if isinstance(each, ops.Reshape) else each, ops.Input) for each in last.inputs
     )
-    return [build.binary(ops.Maximum, node.on(moved), least_after(moved))] if on_inputs else []
+    least = least_after(moved, node.request.bits or 8)  # Converted to another width, it would no longer be the least.
+    return [build.binary(ops.Maximum, node.on(moved), least)] if on_inputs else []
 
 
 def _is_movable(x: Node, shape: Shape, graph: Graph) -> bool:
