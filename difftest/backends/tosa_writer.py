@@ -8,6 +8,7 @@ import numpy as np
 import tosa_serializer as ts
 
 from difftest.backends.stored import byte_zero_points, with_bytes_read_directly
+from difftest.backends.transposed import Transposed, as_transposed, is_never_stored
 from difftest.ir import ops
 from difftest.ir.node import Node, Origin
 from difftest.ir.windows import extent
@@ -35,7 +36,10 @@ class TosaWriter:
 
     def add(self, node: Node) -> None:
         self._origin = node.origin
-        self._names[node] = self._node(node, [self._operand(operand) for operand in node.inputs])
+        if (transposed := as_transposed(self.model, node)) is None:
+            self._names[node] = self._node(node, [self._operand(operand) for operand in node.inputs])
+        elif not is_never_stored(self.model.graph, node):
+            self._names[node] = self._transposed(node, transposed)
 
     def add_output(self, node: Node) -> None:
         """Vela wants each output to have an operator of its own."""
@@ -288,6 +292,21 @@ class TosaWriter:
         fields = {"pad": padding, "stride": list(node.stride), "dilation": list(node.dilation), "local_bound": False}
         summed = self._op(op, operands, node.shape, total, method, **fields, acc_type=_TYPES[total])
         return self._rescale(summed, node.shape, (total, 0), self._stored(node), self._channel_scales(node))
+
+    def _transposed(self, node: Node, transposed: Transposed) -> str:
+        source, stored, crops = transposed
+        x, total = self._operand(source), 32 if self._bits(source) == 8 else 48
+        constants = self._once(stored.weight + stored.zero_point, 8), self._const(stored.bias, total)
+        operands = [x, *constants, self._zero(source), self._const([stored.zero_point], 8)]
+        fields = {
+            "out_pad": [-crop for crop in crops],
+            "stride": [2, 2],
+            "local_bound": False,
+            "acc_type": _TYPES[total],
+        }
+        summed = self._op("TRANSPOSE_CONV2D", operands, node.shape, total, "TransposeConv2d", **fields)
+        scales = self._channel_scales(node) if isinstance(node, ops.Conv) else stored.scale.tolist()
+        return self._rescale(summed, node.shape, (total, 0), self._stored(node), scales)
 
 
 def _fixed_point(scales: Sequence[float], precision: int) -> tuple[np.ndarray, np.ndarray]:

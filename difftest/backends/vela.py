@@ -94,7 +94,7 @@ class VelaResult:
             return Image(payload, constants, sizes, ports("input"), ports("output"))
 
     def with_image(self, image: Image) -> Self:
-        """For TOSA: with other commands, scratch and ports. Vela's estimate of the cycles stays as it is."""
+        """For TOSA: with other commands, constants, scratch and ports. Vela's estimate of the cycles stays as it is."""
         size, output = image.region_sizes[SCRATCH], io.BytesIO()
         changed = {
             "scratch_size": np.array(size),
@@ -107,6 +107,8 @@ class VelaResult:
                 with copy.open(f"{name}.npy", "w") as file:
                     if name == "cmd_data":
                         np.save(file, np.array(image.payload))
+                    elif name == "weight_data" and image.constants:
+                        np.save(file, np.frombuffer(image.constants, parts[name].dtype).reshape(parts[name].shape))
                     elif name in changed:
                         np.save(file, changed[name].astype(parts[name].dtype))
                     else:  # Some hold objects, which NumPy loads only by unpickling.

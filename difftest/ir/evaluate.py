@@ -144,6 +144,9 @@ def _of_one_tensor(node: Node, x: Tensor, constant: Constant) -> Tensor:
             return x.permute(node.order)
         case ops.Flip():
             return x.flip(node.axes)
+        case ops.Spread():
+            blocks = F.pad(x[:, :, None, :, None], [0, 0, 0, 1, 0, 0, 0, 1])
+            return blocks.flatten(3, 4).flatten(1, 2)[:, :-1, :-1]
         case ops.Tile():
             return x.repeat(node.repeats)
         case ops.Cast():

@@ -17,8 +17,8 @@ from difftest.quantise.calibrate import Calibration
 from difftest.quantise.ranges import EXTREMES
 from difftest.targets.legality import is_primitive
 
-# Every graph has the first two. The search makes the next two, and the last two are the ends of a quantised model.
-NEVER_LIFTED = {ops.Input, ops.Const, ops.Table, ops.Standardise, ops.Unsigned, ops.FloatEnd}
+# Every graph has the first two. The search makes the next three, and the last two are the ends of a quantised model.
+NEVER_LIFTED = {ops.Input, ops.Const, ops.Table, ops.Standardise, ops.Spread, ops.Unsigned, ops.FloatEnd}
 NO_TWIN = {ops.Erf, ops.Opaque}
 ON_THE_CPU = {ops.Opaque}
 

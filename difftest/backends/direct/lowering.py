@@ -7,12 +7,12 @@ from difftest.backends.direct.builder import Builder, NoBuiltin, cpu_op, device_
 from difftest.backends.direct.builtins import add_on_cpu
 from difftest.backends.direct.partition import Part, is_on_cpu, partition, viewed
 from difftest.backends.direct.steps import NpuStep, Schedule, Step
+from difftest.backends.fused_rescales import compile_fused
 from difftest.backends.lowered import Delegate, Lowered
 from difftest.backends.stored import is_npu_index
 from difftest.backends.streams.editing import NO_EDITS, Edits, finished
 from difftest.backends.sums import with_sums_expanded
 from difftest.backends.tosa_writer import TosaWriter
-from difftest.backends.vela import compile_model
 from difftest.formats import c_source
 from difftest.ir.node import Node
 from difftest.quantise.calibrate import Quantised
@@ -101,7 +101,7 @@ def _on_npu(part: Part, builder: Builder, target: Target, edits: Edits) -> Deleg
     states = [
         (writer.inputs.index(a), part.outputs.index(b)) for a, b in ends if a in writer.inputs and b in part.outputs
     ]
-    result = finished(compile_model(tosa, "tosa", target), target, edits, states)
+    result = finished(compile_fused(tosa, target), target, edits, states)
     stage.enter("lower")
     inputs = list(map(builder.stored, writer.inputs))
     builder.steps.append(NpuStep(inputs, list(map(builder.declare, part.outputs)), result.image()))

@@ -16,6 +16,7 @@ from difftest.backends.executorch.custom_ops import STANDARDISE, TABLE
 from difftest.backends.executorch.to_fx import Writer, as_program
 from difftest.backends.stored import byte_zero_points, is_npu_index, is_unsigned, stored_dtype, with_bytes_read_directly
 from difftest.backends.sums import with_sums_expanded
+from difftest.backends.transposed import Transposed, as_transposed, is_never_stored
 from difftest.ir import ops
 from difftest.ir.encoding import Encoding
 from difftest.ir.evaluate import apply
@@ -23,6 +24,7 @@ from difftest.ir.node import Node
 from difftest.ir.windows import even_padding, extent, pool_padding
 from difftest.quantise.calibrate import Quantised
 from difftest.quantise.tables import entries_of
+from difftest.quantise.weights import Filter
 from difftest.targets.legality import is_primitive, works_on_codes
 
 aten, quantised_ops = torch.ops.aten, torch.ops.quantized_decomposed
@@ -56,6 +58,8 @@ class _Emitter:
     def module(self, own_buffers: bool) -> torch.fx.GraphModule:
         graph = self.model.graph
         for node in graph.nodes[len(graph.inputs) :]:
+            if is_never_stored(graph, node):
+                continue
             on_npu = is_primitive(node) or is_npu_index(node)
             with self.writer.origin(node.origin, **(_FOR_NPU if on_npu else {})):
                 self.values[node] = self._on_npu(node) if on_npu else self._on_cpu(node)
@@ -105,6 +109,8 @@ class _Emitter:
         encoding = self.model.encodings.get(node)
         if isinstance(node, ops.Const):
             return self.writer.constant(node.value if encoding is None else encoding.encode(node.value))
+        if transposed := as_transposed(self.model, node):
+            return self._transposed(node, transposed)
         x = self.values[node.inputs[0]]
         if isinstance(node, ops.Reshape):
             return aten.view_copy.default(x, list(node.shape))
@@ -167,24 +173,35 @@ class _Emitter:
         return aten.permute_copy.default(self._stored(node, compute(real)), _TO_NHWC)
 
     def _conv(self, node: ops.Conv, x: Any) -> Any:
-        stored, source, constant = self.model.filters[node], self.model.encodings[node.inputs[0]], self.writer.constant
+        stored = self.model.filters[node]
         margins, size = list(node.padding[::2]), node.inputs[0].shape
         x = _read_part(node, x, size, margins)
         if any(even_padding(node)[1]):
             ends = np.maximum(np.subtract(extent(node, margins), size[1:3]), 0).tolist()
             x = self._pad(node.inputs[0], x, [(0, 0), *zip(margins, ends, strict=True), (0, 0)], 0.0)
             margins = [0, 0]
-
-        def dequantised(codes: np.ndarray, scale: np.ndarray, peak: int) -> Any:
-            operands = constant(codes), constant(scale), constant(np.zeros(len(scale), np.int64))
-            return quantised_ops.dequantize_per_channel.default(
-                *operands, 0, -peak, peak, getattr(torch, codes.dtype.name)
-            )
-
-        weight = dequantised(np.moveaxis(stored.weight, 3, 1), stored.scale, 127)
-        bias = dequantised(stored.bias, stored.scale * np.float32(source.scale), 2**31 - 1)
+        weight, bias = self._dequantised(np.moveaxis(stored.weight, 3, 1), stored.scale, 127), self._bias(node, stored)
         geometry = list(node.stride), margins, list(node.dilation), False, [0, 0], node.groups
         return self._channels_first(node, x, lambda real: aten.convolution.default(real, weight, bias, *geometry))
+
+    def _transposed(self, node: Node, transposed: Transposed) -> Any:
+        source, stored, (top, bottom, left, right) = transposed
+        weight, bias = (
+            self._dequantised(np.moveaxis(stored.weight, 3, 0), stored.scale, 127, 1),
+            self._bias(node, stored),
+        )
+        geometry = [2, 2], [top, left], [1, 1], True, [top - bottom, left - right], 1
+        x = self.values[source]
+        return self._channels_first(node, x, lambda real: aten.convolution.default(real, weight, bias, *geometry))
+
+    def _bias(self, node: Node, stored: Filter) -> Any:
+        scale = stored.scale * np.float32(self.model.encodings[node.inputs[0]].scale)
+        return self._dequantised(stored.bias, scale, 2**31 - 1)
+
+    def _dequantised(self, codes: np.ndarray, scale: np.ndarray, peak: int, axis: int = 0) -> Any:
+        operands = map(self.writer.constant, (codes, scale, np.zeros(len(scale), np.int64)))
+        dtype = getattr(torch, codes.dtype.name)
+        return quantised_ops.dequantize_per_channel.default(*operands, axis, -peak, peak, dtype)
 
 
 def _arguments(encoding: Encoding) -> tuple[Any, ...]:

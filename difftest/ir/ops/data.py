@@ -131,6 +131,16 @@ class Resize(Selecting):
         return self.inputs[0].shape[0], *self.shape[1:3], self.inputs[0].shape[3]
 
 
+class Spread(Selecting):
+    """An image with zeros between its rows and between its columns."""
+
+    op = "spread"
+
+    def shape_rule(self) -> Sequence[int]:
+        batch, height, width, channels = self.inputs[0].shape
+        return batch, 2 * height - 1, 2 * width - 1, channels
+
+
 class DepthToSpace(Shuffle):
     op = "depth_to_space"
 

@@ -4,8 +4,8 @@ Identity: max(x, -inf) = x, and a batch is its samples one by one.
 
 Cause: Vela 5.2.0 lets an operator read straight from a part of a larger tensor, or write straight into one, and loses
 that place when it later splits the operator. It does so for a matrix product, a resize by 4 or 8, a depthwise
-convolution with a multiplier, and a padded window on a batch. The values are wrong, or never written. It also drops
-an output that is a reshape, when it merges that with a transpose.
+convolution with a multiplier, a transposed convolution, and a padded window on a batch. The values are wrong, or never
+written. It also drops an output that is a reshape, when it merges that with a transpose.
 """
 
 import numpy as np
@@ -65,7 +65,7 @@ def _writes_badly(node: Node) -> bool:
 
 def _reads_badly(node: Node) -> bool:
     return (
-        isinstance(node, ops.Matmul)
+        isinstance(node, ops.Matmul | ops.Spread)
         or _has_multiplier(node)
         or (isinstance(node, _WINDOWS) and node.shape[0] > 1 and any(node.padding))
     )

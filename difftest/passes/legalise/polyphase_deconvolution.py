@@ -2,9 +2,11 @@
 
 Identity: the outputs whose row is p modulo the stride use only the taps whose row is p modulo the stride, and likewise
 for columns. With column phases along the channels and row phases side by side, a reshape interleaves them for free.
+With a stride of 2, it is also one convolution of the input with zeros between its pixels, which the NPU puts in as it
+reads. That takes four times the MACs, but needs no copy to crop a result of odd size.
 
-Cause: Vela does not fuse the rescale after a TOSA transposed convolution, so it writes 32-bit results and scales them
-one channel at a time. Strides above 2, groups, dilation and one dimension all stay on the CPU.
+Cause: Vela does not fuse the rescale after ExecuTorch's transposed convolution, so it writes 32-bit results and scales
+them one channel at a time. Strides above 2, groups, dilation and one dimension all stay on the CPU.
 """
 
 from functools import partial
@@ -13,9 +15,10 @@ import numpy as np
 
 from difftest.ir import build, ops
 from difftest.ir.graph import Graph
-from difftest.ir.node import Node
-from difftest.passes._parts import conv_at, dense_weight, in_bands, interleave, spread
+from difftest.ir.node import Node, Request
+from difftest.passes._parts import conv_at, dense_weight, in_bands, interleave, like, spread
 from difftest.passes.base import Kind, rewrite
+from difftest.targets.legality import is_primitive
 
 _MOST_SAMPLES = 4
 
@@ -33,9 +36,25 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
         bands = [count for count in (2, 4, 8, 16) if count * step <= height]
         candidates += [in_bands(height, count, step, partial(_rows, node, dense=True)) for count in bands]
         candidates += [_sample_by_sample(node, count) for count in bands[-2:] if 1 < node.shape[0] <= _MOST_SAMPLES]
+        candidates += _with_zeros_between(node)
     if node.shape[0] > 1 and node.reach[0] <= step and min(node.padding[:2]) >= 0:
         candidates.append(_as_one_image(node))
     return candidates
+
+
+def _with_zeros_between(node: ops.Deconv) -> list[Node]:
+    x, (top, bottom, left, right) = node.inputs[0], node.padding
+    if x.shape[0] > 1 or any(step != 2 and size > 1 for step, size in zip(node.stride, x.shape[1:3], strict=True)):
+        return []
+    # Zero taps reach the results that lie beyond the kernel.
+    beyond = [(0, 0), (0, max(-bottom, 0)), (0, max(-right, 0)), (0, 0)]
+    weight = np.pad(spread(dense_weight(node), node.dilation), beyond)[:, ::-1, ::-1]
+    crops = top, max(bottom, 0), left, max(right, 0)
+    padding = [weight.shape[1 + side // 2] - 1 - crop for side, crop in enumerate(crops)]
+    if min(padding) < 0:
+        return []
+    conv = build.conv(ops.Spread((x,), request=Request(narrow=True)), weight, node.bias, padding=padding)
+    return [like(node, conv)] if is_primitive(conv) else []
 
 
 def _sample_by_sample(node: ops.Deconv, count: int) -> Node:

@@ -16,6 +16,7 @@ from executorch.backends.arm.operators.node_visitor import NodeVisitor
 from executorch.exir.backend.utils import WhyNoPartitionReporter
 from torch import fx
 
+from difftest.backends.fused_rescales import compile_fused
 from difftest.backends.lowered import Delegate
 from difftest.backends.streams.editing import Edits, finished
 from difftest.backends.vela import compile_model
@@ -59,9 +60,10 @@ def capturing(target: Target, edits: Edits | None = None) -> Iterator[Capture]:
         [folder] = re.findall(r"--output-dir=(.+)[/\\]output \1", " ".join(arguments))
         tosa = Path(folder, "out.tosa").read_bytes()
         stage.enter("vela")
-        result = compile_model(tosa, "tosa", target)
-        if edits is not None:
-            result = finished(result, target, edits)
+        if edits is None:
+            result = compile_model(tosa, "tosa", target)
+        else:
+            result = finished(compile_fused(tosa, target), target, edits)
         stage.enter("lower")
         Path(folder, "output").mkdir(exist_ok=True)
         Path(folder, "output", "out_vela.npz").write_bytes(result.output)

@@ -123,11 +123,16 @@ def _fusable_sum(self: Any, target: Any, operands: dict[int, Any]) -> dict[int, 
 
 
 def _key_by_kind(self: Any, node: fx.Node, include_data_hash: bool) -> Any:
-    """Vela rearranges a depthwise filter with a multiplier in place, so no other kind of layer may share it."""
+    """Vela rearranges a depthwise filter with a multiplier in place, so no other kind of layer may share it.
+
+    Nor may anything share the bias of a transposed convolution, which `fused_rescales` changes.
+    """
     if (found := _key_of_constant(self, node, include_data_hash)) is None:
         return None
+    is_transposed = any(user.target == edge_ops.backend.tosa.TRANSPOSE_CONV2D.default for user in node.users)
     return (
         *found[0],
+        is_transposed and node.meta["val"].ndim == 1 and node.name,
         any(user.target == edge_ops.backend.tosa.DEPTHWISE_CONV2D.default for user in node.users),
     ), found[1]
 
