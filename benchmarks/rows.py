@@ -100,15 +100,24 @@ def mobilenet(folder: Path) -> Figure:
 
 
 def trained(folder: Path) -> Figure:
+    return _each_of("mlperf-tiny", 120, folder)
+
+
+def published(folder: Path) -> Figure:
+    return _each_of("published", 180, folder)
+
+
+def _each_of(suite: str, most_seconds: int, folder: Path) -> Figure:
     notes: list[str] = []
-    members, seconds = read_suites([HERE.parent / "suites/mlperf-tiny.toml"], notes), {}
+    members, seconds = read_suites([HERE.parent / f"suites/{suite}.toml"], notes), {}
     for member in members:
         words = member.source.argument, *member.settings.flags, "--no-cache", "--out", folder
         seconds[member.source.name] = timing.difftest("compare", *words).seconds
         _check(read_records(folder / member.source.name)[0])
     if notes:
         return Figure("not measured: the networks are absent")
-    return Figure(", ".join(f"`{name}` {each:.0f} s" for name, each in seconds.items()), max(seconds.values()) <= 120)
+    text = ", ".join(f"`{name}` {each:.0f} s" for name, each in seconds.items())
+    return Figure(text, max(seconds.values()) <= most_seconds)
 
 
 def resnet(folder: Path) -> Figure:
@@ -217,6 +226,7 @@ ROWS = {
     "simulator": Row("One inference of `vww_96_int8` on the simulator", "Under 200 ms", simulate),
     "mobilenet": Row("A cold `difftest compare` of MobileNetV2 at 224 x 224", "None", mobilenet),
     "trained": Row("A cold `difftest compare` of each MLPerf Tiny network", "At most 2 minutes", trained),
+    "published": Row("The same of each published `.tflite`", "At most 3 minutes", published),
     "resnet": Row("The same of a ResNet-18, with 200 samples", "At most 10 minutes and 6 GiB", resnet),
     "detector": Row("A cold `difftest compile` of a detector like YOLOv5n", "At most 5 minutes and 4 GiB", detector),
     "limited": Row("The same with `--time-limit 60`", "A usable program within 120 s", limited),

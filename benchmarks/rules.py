@@ -47,6 +47,7 @@ _STEPS = (
 )
 RULES: dict[str, Switch] = {name: _step(name) for name in _STEPS} | {
     "pool penalty": _thresholds(POOL_PENALTY=0),
+    "noise of merged weights": _thresholds(SAME_NOISE_DB=1000),
     "aim above": _thresholds(AIM_ABOVE_DB=0),
     "aim near plain": _thresholds(AIM_BELOW_PLAIN_DB=1000),
     "range policies": _one_policy,

@@ -5,18 +5,22 @@ import sys
 from pathlib import Path
 
 from difftest import adapt
+from difftest.backends import streams
 from difftest.nightly import baseline, files
 from difftest.passes import PASSES
 from difftest.records.schema import Leg, Record
 from difftest.report import words
+from difftest.support.docstrings import docstrings
 
 PAGE = Path(__file__).parents[2] / "docs" / "passes.md"
+_OTHERS = {"Changes that depend on samples or a budget": adapt, "Edits to the command stream": streams}
 _HEAD = """# Passes
 
 The search tries these in order. One that the NPU needs, or that steers round a compiler's fault, is applied wherever
 it matches, and so is one that only takes work away. Any other is kept only where Vela and the
-[timing model](timing.md) price the graph better with it. The [last few](#changes-that-depend-on-samples-or-a-budget)
-depend on the samples or on a budget. `--disable-pass NAME` leaves any of them out.
+[timing model](timing.md) price the graph better with it. [Some more](#changes-that-depend-on-samples-or-a-budget)
+depend on the samples or on a budget, and the [last three](#edits-to-the-command-stream) edit what Vela has compiled.
+`--disable-pass NAME` leaves any of them out.
 
 The figures are from `results/baseline.jsonl`: {count} cases on `{target}`.
 
@@ -55,9 +59,10 @@ def render(records: list[Record]) -> str:
         lines.append(f"| [`{name}`](#{name}) | {len(kept)} | " + (f"`{kept[0]['case']}` |" if kept else "none |"))
     for each in PASSES:
         lines += _section(each.name, each.doc, cases[each.name])
-    lines += ["", "# Changes that depend on samples or a budget"]
-    for name, doc in adapt.descriptions().items():
-        lines += _section(name, doc, keeping(name, records))
+    for heading, package in _OTHERS.items():
+        lines += ["", f"# {heading}"]
+        for name, doc in docstrings(package.__name__, package.NAMES).items():
+            lines += _section(name, doc, keeping(name, records))
     return "\n".join(lines) + "\n"
 
 

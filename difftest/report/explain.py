@@ -5,8 +5,11 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
 
+from difftest import adapt
+from difftest.backends import streams
 from difftest.records.schema import DeclinedPass, Layer, Leg, Record, SliceAccuracy
 from difftest.report import advice, words
+from difftest.support.docstrings import docstrings
 
 ADDED = "(no module)"
 _FEWEST_BLOCKS, _DEEPEST = 4, 4
@@ -170,8 +173,9 @@ def declined(record: Record) -> dict[str, list[DeclinedPass]]:
 
 
 def pass_summaries() -> dict[str, str]:
-    from difftest.adapt import descriptions
     from difftest.passes import PASSES
 
-    docs = {each.name: each.doc for each in PASSES} | descriptions()
+    docs = {each.name: each.doc for each in PASSES}
+    for package in (adapt, streams):
+        docs |= docstrings(package.__name__, package.NAMES)
     return {name: doc.strip().partition("\n")[0].replace("`", "") for name, doc in docs.items()}

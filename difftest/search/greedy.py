@@ -5,6 +5,7 @@ judges every choice on the whole model, with its memory and accuracy.
 """
 
 import math
+from collections import deque
 from collections.abc import Callable, Container, Sequence
 
 from difftest.ir.graph import Graph
@@ -26,6 +27,7 @@ from difftest.targets.target import Target
 _ROUNDS = 4
 _SMALL_GRAPH = 12  # nodes, which is no more than a neighbourhood
 _MOST_RETRY_SECONDS = 6.0  # of pricing the whole model at each site of one pass
+_MOST_HALVING_SECONDS = 12.0
 USUAL_KINDS = frozenset(Kind) - {Kind.SHARPENS}
 
 
@@ -93,17 +95,20 @@ class Greedy:
         return changed
 
     def _halved(self, each: Pass, graph: Graph, sites: list[Node]) -> tuple[Graph, list[Node]]:
-        """For a large model: the required sites, and each half of the others if it gains as a whole."""
-        self.cut = "effort"
-        optional = [node for node in sites if not is_required(each, node)]
+        """For a large model: the required sites, and the others by halves, down to the parts that gain as a whole."""
         graph, kept = self._again(each, graph, [node for node in sites if is_required(each, node)])
-        for half in (optional[: len(optional) // 2], optional[len(optional) // 2 :]):
-            changed, used = self._again(each, graph, half)
+        waiting = deque(_halves([node for node in sites if not is_required(each, node)]))
+        spare = _MOST_HALVING_SECONDS * self._pricer.effort.scale // pricing_seconds(graph) - len(waiting)
+        while waiting:
+            changed, used = self._again(each, graph, part := waiting.popleft())
             before, after = self._costs([graph, changed])
-            is_better = self._rank(after) < self._rank(before)
-            if is_better and self._allows(before, after):
+            if self._rank(after) < self._rank(before) and self._allows(before, after):
                 graph, kept = changed, kept + used
+            elif len(part) > 1 and spare >= 2:
+                waiting += _halves(part)
+                spare -= 2
             else:
+                self.cut = "effort" if len(part) > 1 else self.cut
                 for node in used:
                     self.journal.decline(each.name, node, Dearer(before, after))
         return graph, kept
@@ -215,3 +220,7 @@ class Greedy:
         # Copies that will be dropped from the stream need not count.
         lost = min(new_stream - stream, new_stream - new.dropped_cycles - (stream - old.dropped_cycles))
         return new_cycles - cycles <= slack * cycles and lost <= slack * stream
+
+
+def _halves(nodes: list[Node]) -> list[list[Node]]:
+    return [half for half in (nodes[: len(nodes) // 2], nodes[len(nodes) // 2 :]) if half]

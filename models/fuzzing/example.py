@@ -10,10 +10,10 @@ from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
-from . import deployed, elementwise, layers, movement, reach, reported, windows
+from . import deployed, elementwise, layers, movement, phones, reach, reported, windows
 from .kind import Invalid, Params, Value, require
 
-_FAMILIES = windows, layers, elementwise, movement, deployed, reported, reach
+_FAMILIES = windows, layers, elementwise, movement, deployed, reported, reach, phones
 KINDS = {kind.name: kind for family in _FAMILIES for kind in family.KINDS}
 MOST_ELEMENTS = 600_000
 _MOST_AXES = 5

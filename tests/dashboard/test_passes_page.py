@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from difftest import adapt
+from difftest.backends import streams
 from difftest.dashboard import passes_page
 from difftest.nightly import baseline
 from difftest.passes import PASSES
@@ -24,6 +25,8 @@ def test_every_pass_is_kept_on_some_case(committed):
 
 def test_each_pass_has_its_identity_cause_and_figures():
     text = passes_page.render(baseline.read(Path(__file__).parents[1] / "released/v1/baseline.jsonl"))
-    assert text.count("**Identity:**") == text.count("**Cause:**") == len(PASSES) + len(adapt.NAMES)
+    assert (
+        text.count("**Identity:**") == text.count("**Cause:**") == len(PASSES) + len(adapt.NAMES) + len(streams.NAMES)
+    )
     assert "| [`fold_width`](#fold_width) | 1 | `conv_rgb` |" in text
     assert "| `stock` | 0 | 34,955 |" in text
