@@ -46,7 +46,7 @@ FAMILIES = {
         case("dilated_d4", "blocks.conv", (1, 16, 256), out=16, dilation=4, fast=True),
         case("dilated_image", "blocks.conv", (1, 16, 40, 40), out=16, dilation=8),
         case("dilated_depthwise_d6", "blocks.depthwise", (1, 32, 24, 24), padding=6, dilation=6),
-        case("dilated_stack", "blocks.dilated_stack", (1, 24, 203), dilations=(3, 6, 12)),
+        case("dilated_stack", "blocks.dilated_stack", (1, 32, 301), dilations=(3, 9, 27)),
         case("dilated_d8", "blocks.conv", (1, 16, 128), out=16, dilation=8),
         case("depthwise", "blocks.depthwise", (1, 32, 24, 24), padding=1, fast=True),
         case("depthwise_5x5_s2", "blocks.depthwise", MEDIUM, kernel=5, stride=2, padding=2),

@@ -17,6 +17,7 @@ from tosa.TosaGraph import TosaGraph
 from difftest.backends.vela import VelaError, VelaResult, compile_model
 from difftest.targets.target import Target
 
+BIAS_PREFIX = "transposed_"  # of its name in our own TOSA, so that a sketch without one need not be parsed
 _FIRST_MARK = 0x5AC3_9600
 _UNIT_SHIFT = 30
 Records = dict[bytes, bytes]  # the true one, by the one that Vela will write

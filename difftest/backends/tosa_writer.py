@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import tosa_serializer as ts
 
+from difftest.backends.fused_rescales import BIAS_PREFIX
 from difftest.backends.stored import byte_zero_points, with_bytes_read_directly
 from difftest.backends.transposed import Transposed, as_transposed, is_never_stored
 from difftest.ir import ops
@@ -145,9 +146,9 @@ class TosaWriter:
                 self._names[node] = self._input(node, node.shape, self._bits(node))
         return self._names[node]
 
-    def _const(self, values: Any, bits: int) -> str:
+    def _const(self, values: Any, bits: int, prefix: str = "") -> str:
         array = np.asarray(values, np.int64 if bits == 48 else f"int{bits}")
-        return self._tosa.addConst(list(array.shape), _TYPES[bits], array.reshape(-1), self._name()).name
+        return self._tosa.addConst(list(array.shape), _TYPES[bits], array.reshape(-1), prefix + self._name()).name
 
     def _weights(self, node: ops.Conv, weight: np.ndarray) -> str:
         """Vela rearranges a depthwise filter with a multiplier in place, so no other kind of layer may share it."""
@@ -296,7 +297,7 @@ class TosaWriter:
     def _transposed(self, node: Node, transposed: Transposed) -> str:
         source, stored, crops = transposed
         x, total = self._operand(source), 32 if self._bits(source) == 8 else 48
-        constants = self._once(stored.weight + stored.zero_point, 8), self._const(stored.bias, total)
+        constants = self._once(stored.weight + stored.zero_point, 8), self._const(stored.bias, total, BIAS_PREFIX)
         operands = [x, *constants, self._zero(source), self._const([stored.zero_point], 8)]
         fields = {
             "out_pad": [-crop for crop in crops],

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import NamedTuple
 
-from difftest.backends.fused_rescales import with_unit_scales
+from difftest.backends.fused_rescales import BIAS_PREFIX, with_unit_scales
 from difftest.backends.streams.editing import cycles_without_copies
 from difftest.backends.vela import VelaError, VelaResult, compile_model, estimate_unpacked
 from difftest.errors import describe
@@ -127,7 +127,8 @@ def _crash(code: int) -> Crashed:
 
 
 def _compiled(tosa: bytes, target: Target, is_large: bool) -> VelaResult:
-    tosa, _ = with_unit_scales(tosa, target)
+    if BIAS_PREFIX.encode() in tosa:
+        tosa, _ = with_unit_scales(tosa, target)
     if is_large:
         with contextlib.suppress(VelaError):  # Unpacked, it may not fit a memory that it otherwise would.
             return estimate_unpacked(tosa, target)

@@ -24,7 +24,8 @@ from difftest.targets.legality import LONGEST_POOL, LONGEST_STRIDE, is_primitive
 
 _MOST_LINES = 16
 _MOST_FOLDS = 2
-_BANDS, _SMALLEST_BANDED = 12, 1 << 15
+_BANDS = 12
+_LARGE_INPUT = 1 << 15  # values, from which many small operations are worth the memory that they save
 
 
 @rewrite(Kind.LEGALISES, "moves a large pool to the NPU")
@@ -117,7 +118,7 @@ def _in_bands(node: ops.Pool) -> list[Node]:
         rows = build.narrow(x, 1, top * step, (count - 1) * step + node.kernel[0])
         return node.resized((node.shape[0], count, *node.shape[2:]), rows)
 
-    return [in_bands(height, _BANDS, 1, band)] if x.size >= _SMALLEST_BANDED and height >= _BANDS else []
+    return [in_bands(height, _BANDS, 1, band)] if x.size >= _LARGE_INPUT and height >= _BANDS else []
 
 
 def _as_reduction(node: ops.Pool) -> list[Node]:
@@ -142,11 +143,11 @@ def _subsampled(node: ops.Pool) -> Node:
 
 def _line_by_line(node: ops.Pool) -> list[Node]:
     """Before a long stride, Vela copies the input to crop it; one pool for each line reads its slice directly."""
-    candidates = []
+    candidates, most = [], _MOST_LINES * (4 if node.inputs[0].size >= _LARGE_INPUT else 1)
     for axis, other in ((0, 1), (1, 0)):
         count, step, size = node.shape[1 + axis], node.stride[axis], node.kernel[axis]
         across = 1 if node.shape[1 + other] == 1 else node.stride[other]
-        if step > LONGEST_STRIDE >= across and count <= _MOST_LINES:
+        if step > LONGEST_STRIDE >= across and count <= most:
             stride = (across, 1) if axis else (1, across)
             lines = [build.narrow(node.inputs[0], 1 + axis, line * step, size) for line in range(count)]
             if node.shape[1 + other] == 1:
