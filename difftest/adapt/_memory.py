@@ -56,8 +56,9 @@ class Memory:
         for node in reversed(graph.nodes):
             user = graph.only_user(node)
             self.home[node] = self.home[user] if user and self._is_stored_in(node, user) else node
-        views = [node for node in graph.nodes if isinstance(node, ops.Slice) and self.home[node] is node]
-        self.home |= {node: self.home[node.inputs[0]] for node in views if node not in graph.outputs}
+        for node in graph.nodes:
+            if isinstance(node, ops.Slice) and self.home[node] is node and node not in graph.outputs:
+                self.home[node] = self.home[node.inputs[0]]
         self.buffers = [node for node, home in self.home.items() if node is home and not isinstance(node, ops.Const)]
         self.index = {node: index for index, node in enumerate(self.buffers)}
         self.bytes = np.array([self._bytes(node) for node in self.buffers])

@@ -154,4 +154,6 @@ def test_a_unet_fits_in_less_than_its_skip_and_its_join(compiled, net, runtime):
 
 @pytest.mark.nightly
 def test_a_quantised_file_fits_in_a_third_of_its_usual_ram(compiled, shared):
-    assert_fits(compiled, shared / "published/fomo_face_detection.tflite", None, 49 * 1024, runtime="tflm")
+    """Merged weights are rounded anew for each program, which moves so high an SQNR by several dB either way."""
+    file = shared / "published/fomo_face_detection.tflite"
+    assert_fits(compiled, file, None, 49 * 1024, runtime="tflm", disable_pass=["merge_skips", "merge_layers"])
