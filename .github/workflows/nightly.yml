@@ -30,7 +30,7 @@ jobs:
       - name: Run one shard
         env:
           SHARD: ${{ matrix.index }}/${{ strategy.job-total }}
-        run: .venv/bin/difftest nightly --shard "$SHARD" --seed "$GITHUB_RUN_ID" --fuzz-minutes 30 --suite suites/trained.toml --out out || test $? -eq 1
+        run: .venv/bin/difftest nightly --shard "$SHARD" --seed "$GITHUB_RUN_ID" --fuzz-minutes 30 --suite suites/trained.toml --suite suites/published.toml --out out || test $? -eq 1
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
         with:

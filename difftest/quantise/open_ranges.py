@@ -13,6 +13,7 @@ from difftest.ir import ops
 from difftest.ir.evaluate import apply_to_each, run
 from difftest.ir.graph import Graph
 from difftest.ir.node import Node
+from difftest.quantise.groups import given_encoding
 
 _MERGEABLE = ops.Conv | ops.Linear | ops.Add | ops.Pad | ops.Softmax
 
@@ -32,12 +33,21 @@ def with_open_ranges(graph: Graph, inputs: Sequence[np.ndarray]) -> Graph:
 
     run(graph, inputs, observe)
     opened = {x.identity for x, step in steps.items() if clipped[x] <= len(inputs[0]) * x.size * step**2 / 12}
+    before_layers = {x.identity for x in steps if all(isinstance(user, ops.Weighted) for user in graph.users[x])}
 
     def without_ends(node: Node) -> Node:
-        is_opened = isinstance(node, ops.Clamp) and node.identity in opened
-        return node.having(low=-np.inf, high=np.inf) if is_opened else node
+        if not isinstance(node, ops.Clamp) or node.identity not in opened:
+            return node
+        [x] = node.inputs
+        if node.identity in before_layers and _bits(x) == _bits(node):
+            return x  # It only changed the scale, which a layer's multipliers take up.
+        return node.having(low=-np.inf, high=np.inf)
 
     return graph.rebuilt(without_ends)
+
+
+def _bits(node: Node) -> int | None:
+    return encoding.bits if (encoding := given_encoding(node)) else None
 
 
 def _step_of_plain_range(node: Node, graph: Graph) -> float | None:

@@ -44,6 +44,17 @@ def delay_line():
     return _net(step, last=torch.zeros(2, 16), before=torch.zeros(2, 16))
 
 
+def cached_frames():
+    """The last frames of a layer's result are kept, and the oldest is dropped."""
+
+    def step(m, x):
+        frames = torch.cat([m.frames, m.second(m.first(x).relu()).reshape(1, 32)])
+        m.frames.copy_(frames[1:])
+        return m.first(frames.reshape(-1, 16))
+
+    return _net(step, frames=torch.zeros(12, 32))
+
+
 def odd_outputs():
     """A repeated value, an input, a constant, and an input that nothing reads."""
 

@@ -58,7 +58,12 @@ def test_the_reports_that_this_project_began_from_run_as_firmware(runner, tmp_pa
 
 @pytest.mark.parametrize(
     ("name", "options", "steps"),
-    [("returns_its_state", {}, 4), ("delay_line", {"target": "ethos-u65-256"}, 4), ("odd_outputs", {}, 1)],
+    [
+        ("returns_its_state", {}, 4),
+        ("cached_frames", {}, 4),
+        ("delay_line", {"target": "ethos-u65-256"}, 4),
+        ("odd_outputs", {}, 1),
+    ],
 )
 def test_state_stays_in_the_arena(built, name, options, steps):
     result = run(built(name, "c", **options)[0])

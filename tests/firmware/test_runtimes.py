@@ -43,7 +43,7 @@ def macro(folder, name):
     return int(re.search(rf"#define {folder.name.upper()}_{name} (\d+)", (folder / "model.h").read_text())[1])
 
 
-@pytest.mark.parametrize("name", ["plain", "returns_its_state", "delay_line", "odd_outputs"])
+@pytest.mark.parametrize("name", ["plain", "returns_its_state", "delay_line", "cached_frames", "odd_outputs"])
 def test_all_three_give_the_same_bytes(built, name):
     more = [np.zeros((2, 3), np.float32)] if name == "odd_outputs" else []
     folders = {runtime: built(name, runtime)[0] for runtime in RUNTIMES}
@@ -51,6 +51,12 @@ def test_all_three_give_the_same_bytes(built, name):
     for runtime, folder in folders.items():
         programs = {file.name for file in folder.glob("model*")}
         assert (programs, can_ship(built(name, runtime)[1])) == ({"model.h", RUNTIMES[runtime].file}, True)
+
+
+@pytest.mark.parametrize("name", ["returns_its_state", "cached_frames"])
+def test_plain_c_leaves_a_state_where_it_lies(built, name):
+    folder, record = built(name, "c")
+    assert (record["legs"]["tuned"]["copied_bytes"], "memmove" in (folder / "model.c").read_text()) == (0, False)
 
 
 @pytest.mark.parametrize("target", ["ethos-u65-256", "ethos-u85-256"])

@@ -82,6 +82,13 @@ def test_a_range_is_opened_only_if_it_never_limits(encoding, keeps_roundings, is
     assert (clamp.high == np.inf, clamp.request.encoding) == (is_opened, encoding)
 
 
+def test_a_change_of_scale_before_a_layer_is_left_to_that_layer():
+    x = ops.Input((), (1, 8, 8, 4), request=Request(encoding=Encoding(0.04, 0, 8)))
+    graph = Graph.of([x], [build.conv(rounded(x, Encoding(0.05, 3, 8)), weights(2, 1, 1, 4))])
+    opened = with_open_ranges(graph, [RNG.normal(size=(4, *x.shape)).astype(np.float32)])
+    assert opened.outputs[0].inputs == opened.inputs
+
+
 def test_a_channel_that_no_input_can_open_is_dead():
     x = ops.Input((), (1, 6, 6, 2), request=Request(encoding=Encoding(1 / 128, 0, 8)))
     first = build.clamp(build.conv(x, np.ones((3, 1, 1, 2))), 0)  # at most 2

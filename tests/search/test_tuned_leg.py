@@ -10,6 +10,7 @@ from torch import nn
 
 import difftest
 from difftest.backends.executorch import recipe
+from difftest.backends.streams import editing
 from difftest.execute.load import load
 from difftest.execute.pte import load_pte
 from difftest.formats.errors import SimulationError
@@ -117,6 +118,25 @@ def test_a_working_program_outlasts_an_error_in_finding_the_next(monkeypatch):
     leg = tune(*prepared(lambda conv, x: conv(x))).leg
     assert (leg["error"], leg["sqnr_db"] > 30) == (None, True)
     assert "failed with KeyError" in leg["search_limits"][0]
+
+
+def test_velas_own_stream_is_used_and_named_where_an_edit_spoils_the_program(monkeypatch):
+    def body(conv, x):
+        y = conv(x)
+        return conv(torch.cat([conv(y), y], 2))
+
+    program, samples = prepared(body, (1, 8, 32, 32))
+    assert "drop_copies" in tune(program, samples, runtime="c").leg["passes"]
+    written = editing.with_waits
+
+    def with_a_wrong_clamp(jobs, npu):
+        jobs[-1].command.registers["ACTIVATION_MIN"] = 100
+        return written(jobs, npu)
+
+    monkeypatch.setattr(editing, "with_waits", with_a_wrong_clamp)
+    leg = tune(program, samples, runtime="c").leg
+    assert (leg["error"], leg["wrong"], "drop_copies" in leg["passes"]) == (None, False, False)
+    assert "edits to the command stream" in leg["untried"]
 
 
 def test_a_u65_gets_the_fast_scratch_that_vela_planned():

@@ -1,7 +1,8 @@
 """PReLU as the maximum of a tensor and a scaled copy.
 
 Identity: prelu(x) = max(x, a x) for slopes up to 1, min(x, a x) from 1 up, and (1 - a) relu(x) + a x for any.
-With equal slopes it is a leaky ReLU, which is one table.
+That sum is a depthwise convolution over the rows of x and relu(x), interleaved. With equal slopes a PReLU is a
+leaky ReLU, which is one table.
 
 Cause: ExecuTorch decomposes it into two clamps, a product and a sum, with transposes around them.
 """
@@ -11,7 +12,7 @@ import numpy as np
 from difftest.ir import build, ops
 from difftest.ir.graph import Graph
 from difftest.ir.node import Node
-from difftest.passes._parts import total
+from difftest.passes._parts import as_image, copied, total
 from difftest.passes.base import Kind, rewrite
 
 
@@ -29,4 +30,12 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
     return [
         build.binary(ops.Add, positive, negative),
         total([build.affine(positive, 1 - slope), build.affine(x, slope)]),
+        build.reshape(_as_two_taps(as_image(x), slope), x.shape),
     ]
+
+
+def _as_two_taps(x: Node, slope: np.ndarray) -> Node:
+    _, height, width, depth = x.shape
+    rows = build.concat([copied(x), build.clamp(copied(x), low=0).having(explicit=True)], 2)
+    weight = np.stack([slope, 1 - slope], 1).reshape(depth, 2, 1, 1)
+    return build.conv(build.reshape(rows, (1, 2 * height, width, depth)), weight, stride=(2, 1), groups=depth)
