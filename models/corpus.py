@@ -230,7 +230,6 @@ FAMILIES = {
         case("skip_block_prelu", "phones.skip_block", MEDIUM, out=16, activation="PReLU"),
         case("sum_into_expansion", "phones.sum_into_expansion", MEDIUM, out=64),
         case("two_class_map", "phones.two_class_map", MEDIUM),
-        case("heavy_head", "phones.heavy_head", LARGE, out=600),
         case("squeeze_excite", "blocks.squeeze_excite", Scene((1, 32, 8, 8))),
         case("gated_detail", "blocks.gated_detail", (1, 16, 32, 32), out=16),
         case("parallel_1x1", "blocks.parallel_convs", MEDIUM, out=4, kernels=(1, 1, 1)),

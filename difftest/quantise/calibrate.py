@@ -15,6 +15,7 @@ from difftest.quantise.grids import encoding_of
 from difftest.quantise.groups import Group, groups_of
 from difftest.quantise.intervals import worst_spans
 from difftest.quantise.joins import columns_of, unshared_joins
+from difftest.quantise.patches import pooled
 from difftest.quantise.ranges import EXTREMES, Policy, Tail, fit, unsaturated
 from difftest.quantise.weights import Channels, Filter, joined_filter, offset_filter, quantise_filter
 from difftest.quantise.widths import match_widths
@@ -43,6 +44,7 @@ class Calibration:
         self._tails: dict[Node, tuple[Tail, Tail]] = {}
         self._channels: dict[ops.Conv, Channels] = {}
         run(self.graph, inputs, self._observe)
+        self._patches = pooled(self._channels)
 
     def _observe(self, node: Node, operands: Sequence[torch.Tensor]) -> torch.Tensor:
         value = apply_to_each(node, operands)
@@ -70,16 +72,17 @@ class Calibration:
         filters: dict[Node, Filter] = {}
         scales: dict[object, np.ndarray] = {}
         keep_grid, joins = self.graph.came_quantised, unshared_joins(self.graph)
-        for node, channels in self._channels.items():
+        for node, own in self._channels.items():
+            layer, channels = self._patches.get(node, (node, own))
             if node in joins:
                 ends = encodings[node.inputs[0]], encodings[node]
-                filters[node] = joined_filter(node, *ends, channels, columns_of(node, joins[node], encodings))
+                filters[node] = joined_filter(layer, *ends, channels, columns_of(node, joins[node], encodings))
             elif is_primitive(node):
                 # Copies of one layer get the same integers, which are then stored once.
                 copies = node if node.request.scale is None else (node.request.scale, node.weight.tobytes())
                 ends = encodings[node.inputs[0]], encodings[node]
                 offset = offset_filter(node, ends[0]) if self._offsets_weights else None
-                filters[node] = offset or quantise_filter(node, *ends, channels, keep_grid, scales.get(copies))
+                filters[node] = offset or quantise_filter(layer, *ends, channels, keep_grid, scales.get(copies))
                 scales[copies] = filters[node].scale
         return Quantised(self.graph, encodings, filters, policy)
 

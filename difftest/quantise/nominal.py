@@ -8,6 +8,7 @@ from difftest.ir import ops
 from difftest.ir.encoding import Encoding
 from difftest.ir.graph import Graph
 from difftest.ir.node import Node, Origin
+from difftest.ir.windows import tap_shares
 from difftest.quantise.calibrate import Quantised
 from difftest.quantise.grids import row_steps
 from difftest.quantise.weights import Filter, plain_scale, rounded
@@ -22,12 +23,11 @@ def nominal(graph: Graph, peaks: Mapping[Origin, int] | None = None) -> Quantise
     filters: dict[Node, Filter] = {}
     for node in graph.nodes:
         if isinstance(node, ops.Conv) and is_primitive(node):
-            scale = plain_scale(node.weight) * (
-                1 if node.request.selects else 127 / (peaks or {}).get(node.origin, 127)
-            )
+            weight = node.weight * (tap_shares(node) > 0)[:, :, None]  # A tap that only reads padding is stored as 0.
+            scale = plain_scale(weight) * (1 if node.request.selects else 127 / (peaks or {}).get(node.origin, 127))
             if graph.came_quantised:
                 scale = np.where((steps := row_steps(node.weight)) > 0, steps, scale)
-            filters[node] = Filter(rounded(node.weight, scale), scale, np.arange(len(scale)))
+            filters[node] = Filter(rounded(weight, scale), scale, np.arange(len(scale)))
     return Quantised(graph, encodings, filters)
 
 

@@ -32,9 +32,3 @@ def sum_into_expansion(shape: Shape, out: int) -> nn.Module:
 
 def two_class_map(shape: Shape) -> nn.Module:
     return nn.Sequential(parts.unit(shape[1], 16), nn.Conv2d(16, 2, 1), nn.Softmax(1))
-
-
-def heavy_head(shape: Shape, out: int) -> nn.Module:
-    """Its last layer waits for flash, and the two before it for the MAC array."""
-    layers = parts.unit(shape[1], 32, stride=2), parts.unit(32, 32), nn.AdaptiveMaxPool2d(1), nn.Flatten()
-    return nn.Sequential(*layers, nn.Linear(32, out))

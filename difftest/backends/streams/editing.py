@@ -20,7 +20,8 @@ from difftest.formats.delegate import FAST_SCRATCH, SCRATCH
 from difftest.formats.image import Image, Port
 from difftest.targets.target import Target
 
-_LEAST_GAIN = 0.99  # A stream stays as Vela wrote it, and takes no more SRAM, for less.
+_LEAST_GAIN = 0.99  # For less, a stream stays as Vela wrote it.
+_WORTH_OF_SRAM = 0.1  # A tenth more must save a hundredth more of the cycles.
 
 
 class Edits(NamedTuple):
@@ -81,13 +82,14 @@ class _Editor:
 
     def best(self) -> _Edited | None:
         """A state in place comes before cycles, since the CPU's copies are in neither count."""
-        best, cycles = None, self._own_cycles
+        best, cycles, size = None, self._own_cycles, self._own_bytes
         for most_bytes in dict.fromkeys((self._own_bytes, max(self._own_bytes, self._edits.most_bytes))):
-            tried = min(self._within(most_bytes), key=lambda each: each.timing.cycles, default=None)
-            if tried and (
-                tried.timing.cycles <= _LEAST_GAIN * cycles or (not best and "state_in_place" in tried.saved)
-            ):
-                best, cycles = tried, tried.timing.cycles
+            if (tried := min(self._within(most_bytes), key=lambda each: each.timing.cycles, default=None)) is None:
+                continue
+            growth = max(tried.plan.scratch_bytes / size, 1)
+            is_gain = tried.timing.cycles * growth**_WORTH_OF_SRAM <= _LEAST_GAIN * cycles
+            if is_gain or (best is None and "state_in_place" in tried.saved):
+                best, cycles, size = tried, tried.timing.cycles, max(tried.plan.scratch_bytes, size)
         return best
 
     def _within(self, most_bytes: int) -> Iterator[_Edited]:
