@@ -53,9 +53,10 @@ def _of_targets(tosa: list[bytes], target: Target, runtime: Runtime) -> Iterator
         parts = [price for price in VELA.prices([(each, board) for each in tosa]) if isinstance(price, Priced)]
         if not parts or len(parts) < len(tosa):
             return None
-        cycles, stream, sram, _, scratch, _ = zip(*parts, strict=True)
+        scratch, sram = max(each.scratch_bytes for each in parts), max(each.sram_bytes for each in parts)
         file = sum(each.npu_bytes for each in parts) + RUNTIMES[runtime].container_bytes
-        return sum(cycles), sum(stream), board.ram_bytes(max(scratch), max(sram), file)
+        cycles, stream = sum(each.cycles for each in parts), sum(each.stream_cycles for each in parts)
+        return cycles, stream, board.ram_bytes(scratch, sram, file)
 
     before = totals(target)
     for kind, words, to, other in _others(target):

@@ -196,7 +196,7 @@ def _ram_advice(record: Record) -> list[str]:
     ]
     lines = [f"at the peak, the scratch holds the results of: {'; '.join(tensors)}"] if tensors else []
     if (least := _least_ram(record)) > record["budgets"]["sram"]["limit_bytes"]:
-        lines = [f"no tiling can meet it: the inputs and outputs alone need {least:,} bytes under this runtime"]
+        lines.insert(0, f"no tiling can meet it: the inputs and outputs alone need {least:,} bytes under this runtime")
     if (io := record["io"]) and not io.get("unplanned") and (planned := leg.get("planned_bytes")):
         lines.append(f"if firmware has input and output buffers, --unplanned-io saves up to {planned:,} bytes")
     plain, budget = record.get("runtimes", {}).get("c"), record["budgets"]["sram"]["limit_bytes"]

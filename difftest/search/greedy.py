@@ -163,6 +163,10 @@ class Greedy:
             for index in order
             if required or folds or self._allows(costs[0], costs[index])
         }
+        if len(candidates) > own and (best_own := min(range(own + 1), key=lambda index: ranks.get(index, ranks[0]))):
+            # A rival takes the site only with a gain that is larger than its cost in flash.
+            most = costs[best_own].time * costs[best_own].npu_bytes
+            ranks = {at: rank for at, rank in ranks.items() if at <= own or costs[at].time * costs[at].npu_bytes < most}
         if each.rounds_anew:
             self._drop_noisy(each, node, graph, choices, ranks)
         if (best := self._best(graphs, costs, ranks)) > own:

@@ -15,19 +15,19 @@ class SkipBlock(Kind):
 
     def draw(self, rng: Random, x: Value) -> Params:
         added, stride, widened = rng.choice((0, 0, 4, 8, 13)), rng.choice((1, 1, 2)), rng.choice((0, 0, 24, 48))
-        return {"kernel": rng.choice((3, 3, 5)), "added": added, "stride": stride, "widened": widened}
+        return {"taps": rng.choice((3, 3, 5)), "added": added, "step": stride, "widened": widened}
 
     def shape(self, p: Params, *xs: Value) -> Shape:
-        require(xs[0].rank == 4, p["kernel"] % 2, p["stride"] > 0, p["added"] >= 0, p["widened"] >= 0)
+        require(xs[0].rank == 4, p["taps"] % 2, p["step"] > 0, p["added"] >= 0, p["widened"] >= 0)
         batch, depth, *size = xs[0].shape
-        require(*(length % p["stride"] == 0 for length in size))
-        return batch, p["widened"] or depth + p["added"], *(length // p["stride"] for length in size)
+        require(*(length % p["step"] == 0 for length in size))
+        return batch, p["widened"] or depth + p["added"], *(length // p["step"] for length in size)
 
     def sample(self, p: Params, noise: np.ndarray, *xs: Value) -> np.ndarray:
         return xs[0].magnitude * noise * (0.6 if p["widened"] else 1)
 
     def spellings(self, p: Params, *xs: Value) -> Sequence[Spelling]:
-        depth, out, kernel, stride = xs[0].shape[1], xs[0].shape[1] + p["added"], p["kernel"], p["stride"]
+        depth, out, kernel, stride = xs[0].shape[1], xs[0].shape[1] + p["added"], p["taps"], p["step"]
         layers = [f"{depth}, {depth}, {kernel}, {stride}, {kernel // 2}, groups={depth}", f"{depth}, {out}, 1"]
         layers += [f"{out}, {p['widened']}, 1"] if p["widened"] else []
         member = f"nn.ModuleList([{', '.join(f'nn.Conv2d({each}, bias=False)' for each in layers)}])"
