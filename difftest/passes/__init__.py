@@ -14,7 +14,7 @@ _ORDER = """
     sampling_as_product argmax_on_npu
     split_pools staged_reductions pad_operands products_as_convolutions scales_as_depthwise
     gather_taps fold_width unfold_width fold_rows fold_dilation chain_folds legal_convolutions slices_and_joins
-    isolate_windows fuse_activations sums_by_convolution pack_lanes share_views fast_copies
+    split_heavy_heads isolate_windows fuse_activations sums_by_convolution pack_lanes share_views fast_copies
     work_in_place unpadded_storage separate_scales wide_intermediates
 """
 RETIRED = ("stage_constants",)  # It gained in Vela's estimate alone. Scripts may still switch it off.

@@ -163,10 +163,8 @@ class Greedy:
             for index in order
             if required or folds or self._allows(costs[0], costs[index])
         }
-        if len(candidates) > own and (best_own := min(range(own + 1), key=lambda index: ranks.get(index, ranks[0]))):
-            # A rival takes the site only with a gain that is larger than its cost in flash.
-            most = costs[best_own].time * costs[best_own].npu_bytes
-            ranks = {at: rank for at, rank in ranks.items() if at <= own or costs[at].time * costs[at].npu_bytes < most}
+        if len(candidates) > own:
+            ranks = _without_dear_rivals(ranks, costs, own)
         if each.rounds_anew:
             self._drop_noisy(each, node, graph, choices, ranks)
         if (best := self._best(graphs, costs, ranks)) > own:
@@ -228,3 +226,11 @@ class Greedy:
 
 def _halves(nodes: list[Node]) -> list[list[Node]]:
     return [half for half in (nodes[: len(nodes) // 2], nodes[len(nodes) // 2 :]) if half]
+
+
+def _without_dear_rivals(ranks: dict[int, Rank], costs: list[Cost], own: int) -> dict[int, Rank]:
+    """The choices after `own` are a rival's. To beat the pass's own, one must gain more than it costs in flash."""
+    if not (best := min(range(own + 1), key=lambda index: ranks.get(index, ranks[0]))):
+        return ranks
+    prices = [cost.time * cost.npu_bytes for cost in costs]
+    return {index: rank for index, rank in ranks.items() if index <= own or prices[index] < prices[best]}

@@ -58,7 +58,7 @@ class HeavyHead(Kind):
     ranks = (4,)
 
     def draw(self, rng: Random, x: Value) -> Params:
-        return {"middle": rng.choice((16, 32, 40)), "classes": rng.choice((40, 100, 300))}
+        return {"middle": rng.choice((16, 32, 40)), "classes": rng.choice((40, 100, 300, 4200))}
 
     def shape(self, p: Params, *xs: Value) -> Shape:
         require(xs[0].rank == 4, p["middle"] > 0, p["classes"] > 0)

@@ -32,3 +32,9 @@ def sum_into_expansion(shape: Shape, out: int) -> nn.Module:
 
 def two_class_map(shape: Shape) -> nn.Module:
     return nn.Sequential(parts.unit(shape[1], 16), nn.Conv2d(16, 2, 1), nn.Softmax(1))
+
+
+def heavy_head(shape: Shape, out: int) -> nn.Module:
+    """Its last layer waits for flash, and those before it for the MAC array."""
+    layers = parts.unit(shape[1], 64, 1), parts.unit(64, 64, stride=2), parts.unit(64, 64)
+    return nn.Sequential(*layers, parts.classifier(64, out))

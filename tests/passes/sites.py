@@ -487,6 +487,15 @@ def merge_skips(draw):
 
 
 @site
+def split_heavy_heads(draw):
+    depth, side = between(draw, 30, 34), 3
+    x = build.conv(tensor(1, 26, 26, depth), values(depth, 5, 5, depth) / 30, padding=(2, 2, 2, 2))
+    outputs = between(draw, 490, 520)
+    bias = one_of(draw, None, "bias") and values(outputs)
+    return build.conv(build.window(x, [0] * 4, (1, side, side, depth)), values(outputs, side, side, depth), bias)
+
+
+@site
 def softmax_of_two(draw):
     x = image(draw)
     y = one_of(draw, lambda: conv(draw, x, groups=1, outputs=2), lambda: build.linear(x, values(2, x.shape[3])))()

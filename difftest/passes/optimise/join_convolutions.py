@@ -13,6 +13,7 @@ from difftest.ir.graph import Graph
 from difftest.ir.node import Node
 from difftest.passes._parts import conv_at, corner_of
 from difftest.passes.base import Kind, rewrite
+from difftest.passes.optimise.split_heavy_heads import is_heavy_head
 
 
 @rewrite(Kind.SPEEDS)
@@ -28,6 +29,8 @@ def PASS(node: Node, graph: Graph) -> list[dict[Node, Node]]:
         return []
     branches = [user for user in graph.users[node.inputs[0]] if isinstance(user, ops.Conv) and joinable(user)]
     if len(branches) < 2 or branches[0] is not node:
+        return []
+    if is_heavy_head(node, sum(conv.weight.size for conv in branches)):
         return []
     starts = np.array([corner_of(conv) for conv in branches])
     stops = starts + [conv.weight.shape[1:3] for conv in branches]
