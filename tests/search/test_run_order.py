@@ -65,6 +65,7 @@ def test_a_swap_that_saves_sram_for_nothing_is_kept_unasked(compiled, runtime):
 
 
 @pytest.mark.parametrize("runtime", ["executorch", "tflm", "c"])
+@pytest.mark.nightly
 def test_heads_are_made_early_where_ram_is_the_goal(compiled, net, runtime):
     def forward(m, x):
         first = m.first(x).relu()
