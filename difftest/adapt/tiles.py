@@ -50,10 +50,6 @@ def _joined(parts: Sequence[Node], axis: int) -> Node:
     return build.concat([copied(x) if isinstance(x, ops.Slice | ops.Concat | ops.Reshape) else x for x in parts], axis)
 
 
-def is_tile(node: Node) -> bool:
-    return isinstance(node.request.scale, tuple) and node.request.scale[0] == "tile"
-
-
 def _boxes(node: Node, grid: tuple[int, int]) -> list[list[Box]]:
     rows, columns = (
         [range(*ends) for ends in itertools.pairwise(size * at // count for at in range(count + 1))]

@@ -15,7 +15,7 @@ from difftest.quantise.grids import encoding_of
 from difftest.quantise.groups import Group, groups_of
 from difftest.quantise.intervals import worst_spans
 from difftest.quantise.joins import columns_of, unshared_joins
-from difftest.quantise.patches import pooled
+from difftest.quantise.patches import pooled_channels, pooled_tails
 from difftest.quantise.ranges import EXTREMES, Policy, Tail, fit, unsaturated
 from difftest.quantise.weights import Channels, Filter, joined_filter, offset_filter, quantise_filter
 from difftest.quantise.widths import match_widths
@@ -44,7 +44,8 @@ class Calibration:
         self._tails: dict[Node, tuple[Tail, Tail]] = {}
         self._channels: dict[ops.Conv, Channels] = {}
         run(self.graph, inputs, self._observe)
-        self._patches = pooled(self._channels)
+        self._tails |= pooled_tails(self._groups, self._tails)
+        self._patches = pooled_channels(self._channels)
 
     def _observe(self, node: Node, operands: Sequence[torch.Tensor]) -> torch.Tensor:
         value = apply_to_each(node, operands)

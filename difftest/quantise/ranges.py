@@ -1,6 +1,7 @@
 """Choosing a tensor's range: the one with the least expected error on samples not yet seen."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -36,19 +37,29 @@ class Tail:
     values: np.ndarray
     slope: float
     count: int
+    maxima: np.ndarray  # of each sample
 
     @staticmethod
     def of(samples: np.ndarray) -> "Tail":
         """`samples` is [samples, values]; infinities have been removed."""
-        flat = samples.reshape(-1)
-        keep = min(len(flat), max(4 * _VALUES_FOR_TAIL_SLOPE, min(len(flat) // 200, _MOST_TAIL_VALUES)))
-        if (step := keep // 32) > 1:
+        return Tail._among(samples.reshape(-1), samples.size, samples.max(1))
+
+    @staticmethod
+    def joined(parts: Sequence["Tail"]) -> "Tail":
+        """Of a tensor that is made in parts."""
+        maxima = functools.reduce(np.maximum, (part.maxima for part in parts))
+        return Tail._among(np.concatenate([part.values for part in parts]), sum(part.count for part in parts), maxima)
+
+    @staticmethod
+    def _among(flat: np.ndarray, count: int, maxima: np.ndarray) -> "Tail":
+        keep = min(len(flat), max(4 * _VALUES_FOR_TAIL_SLOPE, min(count // 200, _MOST_TAIL_VALUES)))
+        if (step := keep // 32) > 1 and len(flat) >= 64 * step:
             rough = flat[::step]
             above = flat[flat >= np.partition(rough, -64)[-64]]
             flat = above if len(above) >= keep else flat
         top = np.sort(np.partition(flat, -keep)[-keep:])[::-1].astype(np.float64)
         # The values of one sample rise and fall together, so the samples' own maxima are asked too.
-        return Tail(top, max(_mean_excess(top), _mean_excess(np.sort(samples.max(1))[::-1])), samples.size)
+        return Tail(top, max(_mean_excess(top), _mean_excess(np.sort(maxima)[::-1])), count, maxima)
 
     def clipping(self, limits: np.ndarray) -> np.ndarray:
         """The expected squared error of clipping at each limit, with an exponential tail beyond the values seen."""

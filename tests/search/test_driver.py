@@ -119,7 +119,7 @@ def test_tiles_do_not_break_the_flash_budget_for_a_budget_of_ram_that_they_miss(
 
 def test_tiles_that_miss_the_bound_on_accuracy_are_not_taken(search_of, whole, monkeypatch):
     def lossy(model, batch):
-        is_tiled = any(map(tiles.is_tile, model.graph.nodes))
+        is_tiled = any(map(tiles.is_patch, model.graph.nodes))
         return [1.2 * each if is_tiled else each for each in fake_quantised(model, batch)]
 
     monkeypatch.setattr("difftest.search.judge.fake_quantised", lossy)

@@ -14,7 +14,9 @@ from difftest.models.generators.parts import inverted_residual
 from difftest.passes import PASSES
 from difftest.passes._parts import copied
 from difftest.passes.required import legalised
+from difftest.quantise.calibrate import Calibration
 from difftest.quantise.joins import unshared_joins
+from difftest.quantise.ranges import USUAL
 from difftest.report import words
 from difftest.targets.target import Target
 
@@ -112,6 +114,17 @@ def test_a_patch_reads_only_a_part_of_what_lies_before(between):
 def test_the_parts_of_a_join_keep_their_own_encodings_in_every_patch():
     graph = Graph.of([X], [joined(conv(X))])
     assert len(unshared_joins(tiled(graph, [Stretch([node for node in graph.nodes if node.inputs], (2, 3))]))) == 6
+
+
+def test_patches_are_quantised_as_their_whole_layers_are():
+    image = ops.Input((), (1, 48, 60, 4))
+    graph = Graph.of([image], [conv(conv(conv(image), 1))])
+    patches = tiled(graph, [Stretch([node for node in graph.nodes if node.inputs], (4, 6))])
+    inputs = [RANDOM.laplace(size=(16, *image.shape)).astype(np.float32)]
+    whole, parts = (Calibration(each, inputs).quantise(USUAL) for each in (graph, patches))
+    wanted, scales = (sorted({each.scale for each in model.encodings.values()}) for model in (whole, parts))
+    assert all(0.9 < ours / theirs < 1.02 for ours, theirs in zip(scales, wanted, strict=True))
+    assert len({(each.weight.tobytes(), each.bias.tobytes()) for each in parts.filters.values()}) == 3
 
 
 def test_a_budget_that_cascades_cannot_meet_is_met_by_tiles(compiled, net):

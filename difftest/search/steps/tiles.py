@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from difftest.adapt._stretches import Tiling, tilings
 from difftest.adapt.run_order import reordered
-from difftest.adapt.tiles import is_tile, tiled
+from difftest.adapt.tiles import tiled
 from difftest.ir.graph import Graph
 from difftest.passes.required import legalised
+from difftest.quantise.patches import is_patch
 from difftest.quantise.widths import bits_of
 from difftest.search import thresholds
 from difftest.search.context import Search
@@ -48,7 +49,7 @@ def tiled_to_fit(search: Search, best: Candidate) -> Iterator[Candidate]:
         if fits or small:
             graph, target, *_ = min(fits + small, key=lambda each: each.rank)
             tiles = search.judge.evaluate(graph, target, whole.journal, whole.model.policy)
-            tiles = tiles.after(whole, "tiles", filter(is_tile, tiles.graph.nodes))
+            tiles = tiles.after(whole, "tiles", filter(is_patch, tiles.graph.nodes))
             yield (tiles := search.improved(tiles, [precision.WIDEN]))
             best = min(best, tiles, key=search.rank)
         may_gain = wants_least or (is_in_reach and not any(each.cost.cycles <= most_cycles for each in fits))
