@@ -8,14 +8,14 @@ from difftest.passes.base import Pass
 _ORDER = """
     join_recurrent channels_last_io
     share_repeats keep_activations fold_pads unjoin crop_unread shallow_masks rank_four strided_slices
-    unroll_recurrent softmax_of_two wide_softmax wide_norms fold_scales dead_channels swap_axes merge_skips merge_layers
-    one_table divide_by_table arithmetic_select prelu_as_maximum
+    unroll_recurrent softmax_of_two wide_softmax wide_norms fold_scales dead_channels swap_axes
+    sum_phases merge_skips merge_layers one_table divide_by_table arithmetic_select prelu_as_maximum
     join_convolutions shuffle_as_convolution polyphase_deconvolution resize_as_convolution
     sampling_as_product argmax_on_npu
     split_pools staged_reductions pad_operands products_as_convolutions scales_as_depthwise
-    gather_taps fold_width unfold_width fold_rows fold_dilation chain_folds legal_convolutions slices_and_joins
-    split_heavy_heads isolate_windows fuse_activations sums_by_convolution pack_lanes share_views fast_copies
-    work_in_place unpadded_storage separate_scales wide_intermediates
+    gather_taps fold_width unfold_width fold_rows fold_dilation chain_folds legal_convolutions borders_at_source
+    slices_and_joins split_heavy_heads isolate_windows fuse_activations sums_by_convolution pack_lanes share_views
+    fast_copies work_in_place unpadded_storage separate_scales wide_intermediates
 """
 RETIRED = ("stage_constants",)  # It gained in Vela's estimate alone. Scripts may still switch it off.
 _MODULES = {module.name.rpartition(".")[2]: module.name for module in walk_packages(__path__, f"{__name__}.")}

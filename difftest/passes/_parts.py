@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from difftest.ir import build, ops
+from difftest.ir.graph import Graph
 from difftest.ir.node import Node, Request, Shape
 from difftest.quantise.widths import rescaled, wide
 from difftest.targets.legality import MOST_PADDING
@@ -59,6 +60,18 @@ def like(original: Node, made: N) -> N:
     if isinstance(original, ops.Conv) and isinstance(made, ops.Conv) and original.folded:
         made = made.having(folded=True)
     return made.asking(original.request) if original.request else made
+
+
+def before_clamps(x: Node, graph: Graph) -> Node | None:
+    """None if a tensor on the way has a second reader."""
+    if graph.only_user(x) is None:
+        return None
+    return before_clamps(x.inputs[0], graph) if isinstance(x, ops.Clamp) else x
+
+
+def clamped_like(x: Node, part: Node) -> Node:
+    """`part`, with the clamps that `x` ends in."""
+    return x.resized(part.shape, clamped_like(x.inputs[0], part)) if isinstance(x, ops.Clamp) else part
 
 
 def rows_of(rows: slice | np.ndarray, **arrays: np.ndarray | None) -> dict[str, Any]:

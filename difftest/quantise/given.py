@@ -1,5 +1,8 @@
 """The encodings that a model brings with it, as clamps that carry them."""
 
+import math
+from dataclasses import replace
+
 from difftest.ir import build, ops
 from difftest.ir.encoding import Encoding
 from difftest.ir.graph import Graph
@@ -51,8 +54,10 @@ def _blends(x: Node) -> bool:
 
 
 def _is_on_grid(x: Node, encoding: Encoding) -> bool:
-    if x.request.encoding is not None:
-        return x.request.encoding == encoding
+    if (own := x.request.encoding) is not None:
+        # A converter gives a uint8 input and its int8 copy scales that differ in the last digit, which changes no code.
+        is_near = isinstance(x, ops.Input) and math.isclose(own.scale, encoding.scale, rel_tol=1e-6)
+        return (replace(own, scale=encoding.scale) if is_near else own) == encoding
     return isinstance(x, ops.Selecting) and not _blends(x) and all(_is_on_grid(each, encoding) for each in x.inputs)
 
 

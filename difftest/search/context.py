@@ -114,6 +114,8 @@ class Search:
 
     def _aim_db(self) -> tuple[float, ...]:
         aims = [bound + thresholds.AIM_ABOVE_DB for bound in self.objective.bounds.sqnr_db or ()]
+        if self.objective.keeps_reference_ranges:
+            return tuple(aims)  # The model's owner chose its ranges, and ships what they give.
         if any(isinstance(node, ops.Recurrent) for node in self.start.nodes):
             return tuple(aims)  # Plain int8 rounds a whole recurrent layer once, which no program can come near.
         pairs = zip(aims, self.judge.plain_int8.score.each_db, strict=False)

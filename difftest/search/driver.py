@@ -11,6 +11,7 @@ from difftest.ir.text import content_key
 from difftest.numerics.samples import SearchSamples
 from difftest.passes import PASSES
 from difftest.passes.base import Kind
+from difftest.quantise.given import has_all_ranges
 from difftest.quantise.open_ranges import with_open_ranges
 from difftest.search import thresholds
 from difftest.search.context import Search, Step
@@ -57,7 +58,8 @@ def start(
     graph = cancel_transposes(rewrite.adapted(graph, "integer_inputs", samples, options, journal))
     graph = with_open_ranges(graph, inputs_for(graph, samples.fit))
     may_change_weights = samples.are_real and not graph.came_quantised and "coarse_weights" not in disabled
-    objective = Objective(options, bounds, samples.task, samples.report_draws, may_change_weights=may_change_weights)
+    objective = Objective(options, bounds, samples.task, samples.report_draws)
+    objective = replace(objective, may_change_weights=may_change_weights, keeps_reference_ranges=has_all_ranges(graph))
     passes = [each for each in PASSES if each.name not in disabled]
     return Search(graph, journal, passes, samples, target, objective, effort)
 

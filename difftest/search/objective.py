@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
+import numpy as np
+
 from difftest.numerics.accuracy import Accuracy
 from difftest.numerics.metric import Task
-from difftest.numerics.score import EXACT_DB
+from difftest.numerics.score import EXACT_DB, lead
 from difftest.numerics.slices import LEAST_AGREEMENT, LEAST_USABLE_DB
 from difftest.search import thresholds
 from difftest.search.goals import Bounds, Options
@@ -96,6 +98,7 @@ class Objective:
     aim_db: tuple[float, ...] = ()  # for each of the model's own outputs
     good_db: float = -math.inf  # for each slice
     may_change_weights: bool = False
+    keeps_reference_ranges: bool = False  # It is then as accurate as the reference until the samples show otherwise.
 
     def rank(self, evaluation: Evaluation) -> Rank:
         cost, accuracy, fitted_margin_db = evaluation
@@ -149,9 +152,14 @@ class Objective:
 
     def _below(self, figures_db: tuple[float, ...], accuracy: Accuracy | None) -> float:
         """Of the outputs that no bound of the user's covers."""
+        gaps = [0.0]
         pairs = zip(figures_db, accuracy.score.own.items() if accuracy else (), strict=False)
-        gaps = [db - output.sqnr_db for db, (index, output) in pairs if not covers(self.options, self.task, index)]
-        return max([0.0, *gaps])
+        for place, (db, (index, output)) in enumerate(pairs):
+            if self.keeps_reference_ranges and self.bounds.noise:
+                db -= thresholds.SURE * lead(output.noise, np.array(self.bounds.noise[place])).error
+            if not covers(self.options, self.task, index):
+                gaps.append(db - output.sqnr_db)
+        return max(gaps)
 
     def _measure(self, cost: Cost, accuracy: Accuracy | None) -> float:
         """What the goal makes as small as it can."""

@@ -36,6 +36,30 @@ class SkipBlock(Kind):
         return [(member, f"{'{layer}[2]' if p['widened'] else ''}({' + '.join(x)})") for x in (terms, terms[::-1])]
 
 
+class PyramidLevel(Kind):
+    """A pooled and enlarged map, added to a lateral layer."""
+
+    ranks = (4,)
+
+    def draw(self, rng: Random, x: Value) -> Params:
+        return {"out": rng.choice((3, 8, 16, 24)), "step": rng.choice((2, 2, 3)), "blends": rng.randrange(2)}
+
+    def shape(self, p: Params, *xs: Value) -> Shape:
+        require(xs[0].rank == 4, p["out"] > 0, p["step"] > 0)
+        require(*(length % p["step"] == 0 for length in xs[0].shape[2:]))
+        return xs[0].resized(1, p["out"])
+
+    def sample(self, p: Params, noise: np.ndarray, *xs: Value) -> np.ndarray:
+        return 0.7 * xs[0].magnitude * noise
+
+    def spellings(self, p: Params, *xs: Value) -> Sequence[Spelling]:
+        layers = (f"nn.Conv2d({xs[0].shape[1]}, {p['out']}, {step}, {step}, bias=False)" for step in (p["step"], 1))
+        mode = "bilinear" if p["blends"] else "nearest"
+        terms = f"F.interpolate({{layer}}[0]({{0}}), scale_factor={p['step']}, mode='{mode}')", "{layer}[1]({0})"
+        member = f"nn.ModuleList([{', '.join(layers)}])"
+        return [(member, f"({' + '.join(each)})") for each in (terms, terms[::-1])]
+
+
 class TwoClasses(Kind):
     """A layer and a softmax over its two results."""
 
@@ -74,4 +98,9 @@ class HeavyHead(Kind):
         return [f"nn.Sequential({', '.join(body)}, {head})"]
 
 
-KINDS = (SkipBlock("skip_block", 1.5), TwoClasses("two_classes", 0.5), HeavyHead("heavy_head", 0.5))
+KINDS = (
+    SkipBlock("skip_block", 1.5),
+    PyramidLevel("pyramid_level", 0.7),
+    TwoClasses("two_classes", 0.5),
+    HeavyHead("heavy_head", 0.5),
+)

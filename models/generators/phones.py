@@ -30,6 +30,16 @@ def sum_into_expansion(shape: Shape, out: int) -> nn.Module:
     return nn.Sequential(block, parts.unit(depth, out, 1, activation="ReLU6"))
 
 
+def pyramid_level(shape: Shape, out: int, mode: str = "bilinear") -> nn.Module:
+    """A coarser map is enlarged and added to a lateral layer, as in MoveNet's neck."""
+
+    def forward(x: Tensor, coarse: nn.Module, lateral: nn.Module, smooth: nn.Module) -> Tensor:
+        return smooth(lateral(x) + nn.functional.interpolate(coarse(x), scale_factor=2, mode=mode))
+
+    lateral, smooth = parts.unit(shape[1], out, 1, activation=None), parts.unit(out, out, 3, 1, out)
+    return Apply(forward, coarse=parts.unit(shape[1], out, stride=2), lateral=lateral, smooth=smooth)
+
+
 def two_class_map(shape: Shape) -> nn.Module:
     return nn.Sequential(parts.unit(shape[1], 16), nn.Conv2d(16, 2, 1), nn.Softmax(1))
 

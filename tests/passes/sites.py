@@ -311,6 +311,23 @@ def resize_as_convolution(draw):
 
 
 @site
+def sum_phases(draw):
+    x, factors = tensor(1, *pair(draw, 1, 6), between(draw, 1, 9)), one_of(draw, (2, 2), (1, 2), (3, 1), (2, 3))
+    size = [length * factor for length, factor in zip(x.shape[1:3], factors, strict=True)]
+    lateral = build.conv(tensor(1, *size, 5), values(x.shape[3], 1, 1, 5), one_of(draw, None, values(x.shape[3])))
+    terms = build.resize(x, size, one_of(draw, "nearest", "bilinear")), lateral
+    return binary(ops.Add, *draw(st.permutations([one_of(draw, each, build.clamp(each, 0)) for each in terms])))
+
+
+@site
+def borders_at_source(draw):
+    layer = conv(draw, image(draw))
+    layer = one_of(draw, layer, build.conv(build.clamp(layer, 0), values(3, 1, 1, layer.shape[3]), values(3)))
+    borders = [(0, 0), (between(draw, 1, 2), between(draw, 0, 2)), pair(draw, 0, 3), (0, 0)]
+    return build.pad(one_of(draw, layer, build.clamp(layer, 0)), borders, "replicate")
+
+
+@site
 def shuffle_as_convolution(draw):
     block, height, width, channels = (between(draw, low, 3) for low in (2, 1, 1, 1))
     small, large = (2, height, width, channels * block**2), (2, height * block, width * block, channels)

@@ -104,3 +104,9 @@ def test_a_cache_has_no_feedback_and_a_recurrence_has():
     shifted = build.narrow(build.concat([state, build.linear(x, weights(4, 4))], 1), 1, 1, 3)
     graphs = [replace(Graph.of([x, state], [y]), states=((1, 0),)) for y in (shifted, ops.Tanh((shifted,)))]
     assert list(map(has_feedback, graphs)) == [False, True]
+
+
+@pytest.mark.parametrize(("scale", "is_copied"), [(0.003921568859, False), (0.00393, True)])
+def test_an_input_is_not_requantised_for_the_last_digit_of_its_scale(scale, is_copied):
+    x = ops.Input((), (1, 4, 4, 3), request=Request(encoding=Encoding(0.003921568394, -128, 8)))
+    assert (rounded(x, Encoding(scale, -128, 8)) is not x) == is_copied

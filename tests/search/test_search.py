@@ -62,6 +62,20 @@ def test_memory_does_not_come_before_many_times_the_cycles():
     assert slightly_slow < slightly_large < very_slow
 
 
+def test_a_quantised_file_is_short_of_accuracy_only_beyond_the_sampling_error():
+    def short_db(ours, theirs, keeps_ranges):
+        signal = np.full((len(ours), 1), 100.0)
+        reference = score([signal], [signal + np.sqrt(theirs)[:, None]])
+        bounds = Bounds(sqnr_db=(reference.sqnr_db - 1,), noise=(tuple(theirs),))
+        accuracy = Accuracy(score([signal], [signal + np.sqrt(ours)[:, None]]), [], [])
+        objective = Objective(Options(), bounds, keeps_reference_ranges=keeps_ranges)
+        return objective.rank(Evaluation(Cost(0), accuracy)).short_of_parity_db
+
+    even, one_unlucky = np.ones(8), np.array([1.0] * 7 + [9])
+    assert short_db(one_unlucky, even, keeps_ranges=True) == 0
+    assert short_db(one_unlucky, even, keeps_ranges=False) == short_db(2 * even, even, keeps_ranges=True) == 2
+
+
 def test_a_state_that_nothing_mends_does_not_hide_a_loss_in_the_outputs():
     def shortfall(*figures):
         own, state = (SliceScore("", at, 1, 1.0, db, db, db, np.ones(1), np.ones(1)) for at, db in enumerate(figures))
