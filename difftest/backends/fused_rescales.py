@@ -15,6 +15,7 @@ from tosa.Op import Op
 from tosa.TosaGraph import TosaGraph
 
 from difftest.backends.vela import VelaError, VelaResult, compile_model
+from difftest.targets.npu import U55
 from difftest.targets.target import Target
 
 BIAS_PREFIX = "transposed_"  # of its name in our own TOSA, so that a sketch without one need not be parsed
@@ -40,7 +41,7 @@ def compile_fused(tosa: bytes, target: Target) -> VelaResult:
 def with_unit_scales(tosa: bytes, target: Target) -> tuple[bytes, Records]:
     """Only the Ethos-U55's and U65's records are known."""
     marked, records = bytearray(tosa), Records()
-    for bias, multipliers, shifts in _scaling(marked) if target.is_simulated else ():
+    for bias, multipliers, shifts in _scaling(marked) if isinstance(target.npu, U55) else ():
         mark = _FIRST_MARK + len(records)
         records[_record(mark, 1, 0)] = _record(int(bias[0]), int(multipliers[0]), int(shifts[0]))
         bias[0], multipliers[0], shifts[0] = mark, 1 << _UNIT_SHIFT, _UNIT_SHIFT

@@ -20,7 +20,7 @@ import numpy as np
 from ethosu.vela import vela
 from tosa.TosaGraph import TosaGraph
 
-from difftest.execute.u55.timing import Step, time_stream
+from difftest.execute.timing import Step, time_stream
 from difftest.formats.delegate import FAST_SCRATCH, SCRATCH
 from difftest.formats.errors import Unsupported
 from difftest.formats.image import Image, Port
@@ -191,7 +191,7 @@ def summarise(folder: Path, model: bytes, kind: Kind, log: str = "", target: Tar
     if not database.exists():
         return result
     text = database.read_text(encoding="utf-8")
-    steps = _steps(text, result.payloads(), target) if target and target.is_simulated else {}
+    steps = _steps(text, result.payloads(), target) if target else {}
     return replace(result, layers=_layers(text, _output_names(model, kind), steps))
 
 
@@ -222,7 +222,7 @@ def _layers(database: str, output_names: list[str], steps: dict[str, list[Step]]
         if cycles := int(row["op_cycles"]):
             index = position.get(row["source_id"], -1)
             name = output_names[index] if 0 <= index < len(output_names) else row["name"]
-            # With no timing model for the NPU, it is the largest part of Vela's own estimate.
+            # Where the timing model refuses a stream, it is the largest part of Vela's own estimate.
             part = max(
                 (key for key in row if key == "npu_cycles" or key.endswith("_ac")), key=lambda key: int(row[key])
             )

@@ -15,7 +15,7 @@ from difftest.backends.fused_rescales import BIAS_PREFIX, with_unit_scales
 from difftest.backends.streams.editing import cycles_without_copies
 from difftest.backends.vela import VelaError, VelaResult, compile_model, estimate_unpacked
 from difftest.errors import describe
-from difftest.execute.u55.timing import time_stream
+from difftest.execute.timing import time_stream
 from difftest.support import cores
 from difftest.support.endings import ending
 from difftest.targets.target import Target
@@ -139,8 +139,8 @@ def _priced(tosa: bytes, target: Target, is_large: bool = False) -> Price:
     try:
         result = _compiled(tosa, target, is_large)
         image = result.image()
-        stream = time_stream(image.payload, target).cycles if target.is_simulated else result.cycles
-        edited = cycles_without_copies(image, target) if target.is_simulated and not is_large else None
+        stream = time_stream(image.payload, target).cycles
+        edited = None if is_large else cycles_without_copies(image, target)
     except VelaError as error:
         return Refused(str(error))
     except Exception as error:

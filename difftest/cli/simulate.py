@@ -14,7 +14,7 @@ def simulate(
     ] = None,
     more: Annotated[list[Path] | None, Argument(hidden=True, metavar="")] = None,
 ) -> None:
-    """Run a compiled program on the Ethos-U55 simulator."""
+    """Run a compiled program on the Ethos-U simulator."""
     from difftest.errors import InputError
     from difftest.execute import simulate as simulator
     from difftest.formats.errors import SimulationError

@@ -12,12 +12,13 @@ from difftest.emulate.build import build
 from difftest.emulate.driver import CALLS
 from difftest.emulate.elf import Firmware
 from difftest.errors import InputError
-from difftest.execute.u55.timing import time_stream
+from difftest.execute.timing import time_stream
 from difftest.formats import c_source
 from difftest.records.files import REPORT, read_records
 from difftest.records.schema import Record
 from difftest.records.status import runtime_of
 from difftest.report import header, words
+from difftest.targets.npu import U55
 from difftest.targets.runtimes import RUNTIMES
 from difftest.targets.target import DEFAULT_TARGET, Target
 
@@ -43,14 +44,14 @@ def emulate(path: Path, target: str | None, timeout: float | None, tell: Tell) -
     return status if 0 <= status < 256 else 1
 
 
-def _simulated(name: str) -> Target:
-    if not (target := Target.named(name)).is_simulated:
-        raise InputError(f"there is no simulator for the {target.name}, so its firmware cannot be emulated")
+def _emulated(name: str) -> Target:
+    if not isinstance((target := Target.named(name)).npu, U55):
+        raise InputError(f"the emulated board is a Corstone-300, which cannot have an {target.name}")
     return target
 
 
 def _elf(path: Path, name: str | None, timeout: float | None, tell: Tell) -> int:
-    firmware, target = Firmware(path), _simulated(name or DEFAULT_TARGET)
+    firmware, target = Firmware(path), _emulated(name or DEFAULT_TARGET)
     qemu.require_qemu()
     if not any(map(firmware.address_of, CALLS)):
         tell(f"{path} has no function {CALLS[0]}, so it runs without an NPU. Link-time optimisation can hide it.")
@@ -64,7 +65,7 @@ def _elf(path: Path, name: str | None, timeout: float | None, tell: Tell) -> int
 
 def _folder(folder: Path, name: str | None, timeout: float | None, tell: Tell) -> int:
     record = _record(folder)
-    target, prefix = _simulated(name or record["target"]), header.identifier(record["case"])
+    target, prefix = _emulated(name or record["target"]), header.identifier(record["case"])
     program = c_source.read((folder / "model.c").read_bytes())
     qemu.require_qemu()
     with tempfile.TemporaryDirectory(prefix="difftest-firmware-") as work:

@@ -11,7 +11,7 @@ from difftest.emulate.elf import Firmware
 from difftest.emulate.inference import Inference
 from difftest.emulate.npu import Npu
 from difftest.emulate.stops import Stops
-from difftest.targets.npu import NPUS
+from difftest.targets.npu import NPUS, U55
 
 NPU_INTERRUPT = 56
 _NPU_ADDRESSES = (0x4810_2000, 0x5810_2000)
@@ -49,6 +49,7 @@ class Driver:
 
     def _init(self) -> None:
         cpu, npu = self._cpu, NPUS[self._target]
+        assert isinstance(npu, U55)
         if cpu[1] not in _NPU_ADDRESSES:
             self._warn(
                 f"ethosu_init is given {cpu[1]:#010x}, and a Corstone-300 has its NPU at {_NPU_ADDRESSES[0]:#x}."

@@ -16,8 +16,8 @@ import numpy as np
 from difftest.emulate import Fault
 from difftest.emulate.qemu import end_with_parent
 from difftest.errors import InputError
-from difftest.execute.u55.machine import Machine
-from difftest.execute.u55.memory import COMPUTED, Region
+from difftest.execute.machine import Machine
+from difftest.execute.npu.memory import COMPUTED, Region
 from difftest.formats.errors import OutOfBounds, SimulationError, Unsupported
 from difftest.formats.image import Image
 

@@ -1,1 +1,1 @@
-"""Running what was compiled: the U55 simulator, the TOSA reference model and the frameworks' own kernels."""
+"""Running what was compiled: the simulator, the TOSA reference model and the frameworks' own kernels."""

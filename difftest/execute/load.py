@@ -4,16 +4,16 @@ from collections.abc import Mapping
 
 from difftest.errors import InputError
 from difftest.execute import pte
+from difftest.execute.npu.memory import MAX_REGION_BYTES
 from difftest.execute.program import Program
 from difftest.execute.standalone import StandaloneProgram, on_simulator
-from difftest.execute.u55.memory import MAX_REGION_BYTES
 from difftest.formats import c_source
-from difftest.records.schema import Leg, Runtime
+from difftest.records.schema import SIMULATORS, Leg, Runtime
 from difftest.targets.runtimes import RUNTIMES, Footprint
 
 
 def load(data: bytes, fast_scratch_bytes: int = MAX_REGION_BYTES) -> Program:
-    """Load a .pte, a compiled .tflite or a model.c, with its NPU parts on the U55 simulator.
+    """Load a .pte, a compiled .tflite or a model.c, with its NPU parts on the simulator.
 
     Command streams are decoded on the first run, so that is where a fault in one is raised. Only a .pte leaves the
     size of its fast scratch open.
@@ -34,13 +34,13 @@ def load(data: bytes, fast_scratch_bytes: int = MAX_REGION_BYTES) -> Program:
 def load_result(files: Mapping[str, bytes], leg: Leg, runtime: Runtime = "executorch") -> Program:
     """The program among a leg's files. Where no simulator ran it, its NPU parts run on the TOSA reference model."""
     program = files[RUNTIMES[runtime].file]
-    if leg["executed_by"] == "u55":
+    if leg["executed_by"] in SIMULATORS:
         return load(program)
     from difftest.execute.tosa import load_with_tosa
 
     names = [f"delegate-{index}.tosa" for index in range(leg["partitions"] or 0)]
     if missing := [name for name in names if name not in files]:
-        raise InputError(f"this NPU has no simulator, so the program needs its {missing[0]} beside it")
+        raise InputError(f"no simulator ran this program, so it needs its {missing[0]} beside it")
     return load_with_tosa(program, [files[name] for name in names])
 
 

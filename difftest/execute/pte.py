@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from difftest.execute.machine import Machine
+from difftest.execute.npu.memory import MAX_REGION_BYTES
 from difftest.execute.program import Program
-from difftest.execute.u55.machine import Machine
-from difftest.execute.u55.memory import MAX_REGION_BYTES
 from difftest.formats.delegate import FAST_SCRATCH
 from difftest.formats.errors import SimulationError, reading
 from difftest.formats.image import TensorSpec

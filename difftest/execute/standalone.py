@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from difftest.execute.machine import Machine
 from difftest.execute.program import Program
-from difftest.execute.u55.machine import Machine
 from difftest.formats.c_source import Slot, Standalone
 from difftest.formats.delegate import FAST_SCRATCH, SCRATCH
 from difftest.formats.errors import SimulationError

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from difftest.execute.machine import Machine
 from difftest.execute.program import Program
 from difftest.execute.tflite_arena import Arena
-from difftest.execute.u55.machine import Machine
 from difftest.formats.delegate import FAST_SCRATCH, SCRATCH
 from difftest.formats.errors import SimulationError, Unsupported, reading
 from difftest.formats.image import WRITTEN_BY, Image

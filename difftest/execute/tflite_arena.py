@@ -9,7 +9,7 @@ from functools import cache
 
 import numpy as np
 
-from difftest.execute.u55.memory import COMPUTED, Region
+from difftest.execute.npu.memory import COMPUTED, Region
 from difftest.formats.delegate import SCRATCH
 from difftest.formats.errors import UnwrittenRead
 from difftest.formats.tflite import TfliteFile

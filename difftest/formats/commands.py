@@ -7,11 +7,14 @@ from dataclasses import dataclass
 from ethosu.vela.ethos_u55_regs.ethos_u55_regs import cmd0, cmd1
 
 from difftest.errors import InputError
+from difftest.formats import u85_opcodes
 from difftest.formats.errors import Unsupported, reading
-from difftest.targets.npu import NPUS, Npu
+from difftest.targets.npu import NPUS, U85, Npu
 
-_SHORT_COMMANDS = {command.value: command.name for command in cmd0}
-_LONG_COMMANDS = {command.value: command.name for command in cmd1}
+_U55_OPCODES = {command.value: command.name for command in cmd0}, {command.value: command.name for command in cmd1}
+_U85_OPCODES = u85_opcodes.SHORT, u85_opcodes.LONG
+_WITH_FIELDS = ("_SCALE", "RESIZE_X", "RESIZE_Y")  # In other long commands, the parameter is the top of an address.
+_NEAR = (0, 0xFF)  # those tops that 32 bits and a sign can stand for
 _NO_EFFECT = {"NPU_OP_IRQ", "NPU_OP_PMU_MASK"}
 DMA, DMA_WAIT, KERNEL_WAIT = "NPU_OP_DMA_START", "NPU_OP_DMA_WAIT", "NPU_OP_KERNEL_WAIT"
 _PRODUCTS = {0: "Ethos-U55", 1: "Ethos-U65", 2: "Ethos-U85"}
@@ -67,9 +70,8 @@ def read_payload(payload: bytes) -> Stream:
                 raise Unsupported(f"driver action {action} is not modelled")
             position += 1
     product, macs = bits(configuration, 28, 4), 1 << bits(configuration, 0, 4)
-    name = _PRODUCTS.get(product, f"NPU product {product}")
-    if product > 1:
-        raise Unsupported(f"the program is compiled for the {name}; only the Ethos-U55 and U65 are simulated")
+    if (name := _PRODUCTS.get(product)) is None:
+        raise Unsupported(f"the program is compiled for NPU product {product}, which is not an Ethos-U55, U65 or U85")
     if (npu := NPUS.get(f"{name.lower()}-{macs}")) is None:
         raise InputError(f"the driver payload is damaged: no {name} has {macs} MACs")
     length = bits(words[position], 16, 16) | bits(words[position], 8, 8) << 16
@@ -79,20 +81,31 @@ def read_payload(payload: bytes) -> Stream:
     return Stream(npu, commands, 4 * (position + 1))
 
 
+def _opcodes(stream: Stream) -> tuple[dict[int, str], dict[int, str]]:
+    """The names of the commands of one word, and of those of two."""
+    return _U85_OPCODES if isinstance(stream.npu, U85) else _U55_OPCODES
+
+
 def operations(stream: Stream) -> Iterator[Command]:
     """The commands that change memory or wait, in order."""
     registers: dict[str, int] = {}
-    words = enumerate(stream.words)
+    words, is_u85 = enumerate(stream.words), isinstance(stream.npu, U85)
     for position, word in words:
         opcode, has_payload, parameter = bits(word, 0, 10), bits(word, 14), word >> 16
-        name = (_LONG_COMMANDS if has_payload else _SHORT_COMMANDS).get(opcode)
+        name = _opcodes(stream)[has_payload].get(opcode)
         if name is None:
             raise Unsupported(f"command {word & 0xFFFF:#06x} at word {position} is not modelled")
+        if name == "NPU_OP_BRANCH":
+            raise Unsupported(f"{name} at word {position}, of an if or a while, is not modelled")
         register = name.removeprefix("NPU_SET_")
         if has_payload:
             registers[register] = next(words, (0, 0))[1]
             if register.endswith("_SCALE"):
                 registers[register + "_SHIFT"] = bits(parameter, 0, 6)
+            if is_u85 and register.endswith(_WITH_FIELDS):
+                registers[register + "_FIELDS"] = parameter
+            elif is_u85 and parameter not in _NEAR:
+                raise Unsupported(f"{register} at word {position} is beyond 32 bits, which is not modelled")
         elif register != name:
             registers[register] = parameter
         elif name == "NPU_OP_STOP":
@@ -104,16 +117,16 @@ def operations(stream: Stream) -> Iterator[Command]:
 
 def last_write(stream: Stream, register: str, before: int) -> int:
     """The word that gave a 16-bit register the value that the command at `before` sees."""
-    opcode, found, position = cmd0[f"NPU_SET_{register}"].value, -1, 0
+    short_names, found, position = _opcodes(stream)[0], -1, 0
     while position < before:
-        if bits(stream.words[position], 0, 16) == opcode:
+        if short_names.get(bits(stream.words[position], 0, 16)) == f"NPU_SET_{register}":
             found = position
         position += 1 + bits(stream.words[position], 14)
     return found
 
 
 def with_commands(payload: bytes, commands: Iterable[Command]) -> bytes:
-    """The payload with other commands. As in Vela's, a register is written only when its value changes."""
+    """A U55's payload with other commands. As in Vela's, a register is written only when its value changes."""
     stream, words, known = read_payload(payload), list[int](), dict[str, tuple[int, int]]()
     for command in commands:
         for register, value in command.registers.items():

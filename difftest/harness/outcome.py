@@ -51,8 +51,6 @@ def assemble(source: Source, facts: Facts | None, settings: Settings, legs: dict
     tuned = results["tuned"]
     options = settings.options
     finding, judgement = _judged(tuned, tflite, shipped, facts, options)
-    if not target.is_simulated:
-        notes.append(f"There is no simulator for the {target.name}, so numerics are from before Vela.")
     record: Record = {
         "schema": SCHEMA,
         "case": source.name,

@@ -1,6 +1,7 @@
 """Measuring a compiled program, for `stock` and for `tuned` on any runtime."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -53,6 +54,6 @@ def measure(
     tosa = [delegate.tosa for delegate in lowered.delegates]
     files = {RUNTIMES[lowered.runtime].file: program} | {f"delegate-{at}.tosa": data for at, data in enumerate(tosa)}
     fast_scratch = max((image.region_sizes[FAST_SCRATCH] for image in images), default=0)
-    on_simulator = (lambda: load(program, fast_scratch)) if target.is_simulated else None
-    stages = Stages(fake_quantised, lambda: load_with_tosa(program, tosa), "tosa", on_simulator)
+    before_vela, on_simulator = partial(load_with_tosa, program, tosa), partial(load, program, fast_scratch)
+    stages = Stages(fake_quantised, before_vela, "tosa", on_simulator, target.simulator)
     return with_loss(scored(LegResult(leg, files=files), lowered.io, stages, samples), samples)

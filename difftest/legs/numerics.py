@@ -15,7 +15,7 @@ from difftest.numerics.accuracy import Accuracy
 from difftest.numerics.loss import LossMeter, or_nan
 from difftest.numerics.samples import Batch, Samples
 from difftest.numerics.score import Score, score, top1, wilson_interval
-from difftest.records.schema import Culprit, Io, Leg
+from difftest.records.schema import Culprit, Io, Leg, Simulator
 from difftest.support import stage
 
 WRONG_DB = 6.0
@@ -28,12 +28,13 @@ LOSSY_DB = 20.0
 
 @dataclass(frozen=True)
 class Stages:
-    """One model at each stage. `compiled` is absent where the NPU has no simulator."""
+    """One model at each stage."""
 
     fake_quantised: Callable[[Batch], list[np.ndarray]]
     before_vela: Callable[[], Program]
     before_vela_name: Literal["tosa", "tflite"]
-    compiled: Callable[[], Program] | None
+    compiled: Callable[[], Program]
+    simulator: Simulator
 
 
 class _Judged(NamedTuple):
@@ -81,7 +82,7 @@ def scored(result: LegResult, io: Io, stages: Stages, samples: Samples) -> LegRe
         is_wrong = accuracy is None or broke(ideal, accuracy.score, ceiling_db)
         if accuracy is not None and not is_wrong and not (explain and accuracy.score.sqnr_db < LOSSY_DB):
             return _Judged(accuracy, ideal)
-        if accuracy is not None and leg["executed_by"] != "u55":
+        if accuracy is not None and leg["executed_by"] != stages.simulator:
             before_vela = accuracy.score
         else:
             before_vela = score_of(batch, device.run(stages.before_vela(), io, batch))
@@ -92,7 +93,8 @@ def scored(result: LegResult, io: Io, stages: Stages, samples: Samples) -> LegRe
     final = judged(samples.report, outputs[1] if outputs else None, explain=True)
     by_stage = {"fake_quantised": final.ideal, stages.before_vela_name: final.before_vela}
     if final.accuracy is not None:
-        by_stage["command_stream" if leg["executed_by"] == "u55" else stages.before_vela_name] = final.accuracy.score
+        is_simulated = leg["executed_by"] == stages.simulator
+        by_stage["command_stream" if is_simulated else stages.before_vela_name] = final.accuracy.score
         leg.update(_figures(final.accuracy))
     leg["stage_sqnr_db"] = {name: round(each.sqnr_db, 2) for name, each in by_stage.items() if each is not None}
     leg["wrong"], leg["fault"] = final.is_wrong, final.fault
@@ -103,17 +105,16 @@ def scored(result: LegResult, io: Io, stages: Stages, samples: Samples) -> LegRe
 
 def _executed(leg: Leg, io: Io, stages: Stages, batches: Sequence[Batch]) -> tuple[list[np.ndarray], ...]:
     """Nothing if the program faults. It notes in `leg` what ran it."""
-    if stages.compiled is not None:
-        try:
-            outputs = device.run_all(stages.compiled, io, batches)
-        except Unsupported as error:
-            leg["fault_detail"] = f"The simulator refused the command stream: {error}"
-        except SimulationError as error:
-            leg.update({"executed_by": "u55", "fault_detail": str(error)})
-            return ()
-        else:
-            leg["executed_by"] = "u55"
-            return outputs
+    try:
+        outputs = device.run_all(stages.compiled, io, batches)
+    except Unsupported as error:
+        leg["fault_detail"] = f"The simulator refused the command stream: {error}"
+    except SimulationError as error:
+        leg.update({"executed_by": stages.simulator, "fault_detail": str(error)})
+        return ()
+    else:
+        leg["executed_by"] = stages.simulator
+        return outputs
     leg["executed_by"], program = stages.before_vela_name, stages.before_vela()
     return tuple(device.run(program, io, batch) for batch in batches)
 

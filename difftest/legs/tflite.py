@@ -92,7 +92,8 @@ def measure(
         lambda batch: device.run(on_kernels(), binding.io, batch),
         on_kernels,
         "tflite",
-        (lambda: binding.around(load_compiled(compiled.output))) if target.is_simulated else None,
+        lambda: binding.around(load_compiled(compiled.output)),
+        target.simulator,
     )
     result = scored(LegResult(leg, files=files), binding.io, stages, samples)
     return result if samples.task and samples.task.metric else with_loss(result, samples)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from difftest.backends.vela import VelaResult
-from difftest.execute.u55.timing import time_stream
+from difftest.execute.timing import time_stream
 from difftest.formats.errors import Unsupported
 from difftest.records.schema import Leg
 from difftest.targets.target import Target

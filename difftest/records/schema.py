@@ -1,6 +1,6 @@
 """The keys of a record: one line of `records.jsonl`, or a `report.json`."""
 
-from typing import Literal, NotRequired
+from typing import Literal, NotRequired, get_args
 
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
@@ -12,6 +12,8 @@ Limit = Literal["macs", "flash", "sram", "overhead"]
 Culprit = Literal["quantiser", "lowering", "vela"]
 BoundState = Literal["met", "missed", "not shown"]
 Runtime = Literal["executorch", "tflm", "c"]
+Simulator = Literal["u55", "u85"]  # The first is also the U65's.
+SIMULATORS = get_args(Simulator)
 Format = Literal["pytorch", "tflite", "onnx"]
 Standing = Literal["ahead", "level", "behind", "not judged"]
 
@@ -174,7 +176,7 @@ class Leg(TypedDict, total=False):
     slices: list[SliceAccuracy]
     states: list[SliceAccuracy]  # which may explain a loss, but are not judged
     stage_sqnr_db: dict[str, float]  # "fake_quantised", then "tosa" or "tflite", then "command_stream"
-    executed_by: Literal["u55", "tosa", "tflite"] | None
+    executed_by: Simulator | Literal["tosa", "tflite"] | None
     layers: list[Layer]
     accuracy: list[LayerAccuracy]
     limiters: list[Limiter]  # the largest gain first

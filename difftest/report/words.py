@@ -12,6 +12,7 @@ LEGS = ("tflite", "stock", "tuned")
 LIMITS = {"macs": "MACs", "flash": "flash", "sram": "SRAM", "overhead": "overhead"}
 EXECUTORS = {
     "u55": "the Ethos-U55 simulator",
+    "u85": "the Ethos-U85 simulator",
     "tosa": "the TOSA reference model, before Vela",
     "tflite": "TFLite's kernels, before Vela",
 }

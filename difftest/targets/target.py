@@ -16,7 +16,8 @@ from pathlib import Path
 from typing import Literal, Self
 
 from difftest.errors import InputError
-from difftest.targets.npu import NPUS
+from difftest.records.schema import Simulator
+from difftest.targets.npu import NPUS, U55, Npu
 
 DEFAULT_TARGET = "ethos-u55-128"
 
@@ -89,11 +90,15 @@ class Target:
     @property
     def macs(self) -> int:
         """Multiply-accumulates a cycle."""
-        return int(self.name.rpartition("-")[2])
+        return self.npu.macs
 
     @property
-    def is_simulated(self) -> bool:
-        return self.name in NPUS
+    def npu(self) -> Npu:
+        return NPUS[self.name]
+
+    @property
+    def simulator(self) -> Simulator:
+        return "u55" if isinstance(self.npu, U55) else "u85"
 
     @cached_property
     def system(self) -> dict[str, str]:
@@ -131,8 +136,13 @@ class Target:
 
     @property
     def weight_bytes_a_cycle(self) -> float:
-        bus = NPUS[self.name].bus_bytes if self.is_simulated else 16
-        return bus * float(self.system.get(f"{self.memory_of('const')}_clock_scale", 1))
+        return self.bytes_a_cycle(self.memory_of("const"))
+
+    def bytes_a_cycle(self, memory: str) -> float:
+        return self.npu.bus_bytes * self.ports_to(memory) * float(self.system.get(f"{memory}_clock_scale", 1))
+
+    def ports_to(self, memory: str) -> int:
+        return int(self.system.get(f"{memory}_ports_used", 1))
 
     def ram_bytes(self, scratch: int, sram: int, file: int) -> int:
         """What the NPU needs of RAM. `sram` is a further buffer only where the scratch lies in another memory.

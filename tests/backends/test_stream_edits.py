@@ -12,15 +12,15 @@ from difftest.backends.streams.plan import Plan
 from difftest.backends.sums import with_sums_expanded
 from difftest.backends.tosa_writer import TosaWriter
 from difftest.backends.vela import compile_model
-from difftest.execute.u55.machine import Machine
-from difftest.execute.u55.timing import time_stream
+from difftest.execute.machine import Machine
+from difftest.execute.timing import time_stream
 from difftest.formats.commands import operations, read_payload, with_commands
 from difftest.ir import build, ops
 from difftest.ir.graph import Graph, ancestors
 from difftest.passes._parts import copied
 from difftest.quantise.calibrate import Calibration
 from difftest.quantise.ranges import USUAL
-from difftest.targets.npu import NPUS
+from difftest.targets.npu import NPUS, U55
 from difftest.targets.target import Target
 
 ALL = frozenset(streams.NAMES)
@@ -78,7 +78,7 @@ def edited(outputs, target, most_bytes=0, names=ALL, states=(), inputs=None):
     return own, made
 
 
-@pytest.mark.parametrize("name", NPUS)
+@pytest.mark.parametrize("name", [name for name, npu in NPUS.items() if isinstance(npu, U55)])
 def test_a_stream_is_written_back_as_it_was_read(name):
     x = ops.Tanh((conv(ops.Input((), (1, 16, 16, 32)), 32, (3, 3)),))
     [payload] = by_vela([build.binary(ops.Add, x, skip_block(x, 32))], Target.named(name)).payloads()

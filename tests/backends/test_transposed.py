@@ -8,8 +8,8 @@ from difftest.backends.stored import describe_io
 from difftest.backends.streams.editing import NO_EDITS, finished
 from difftest.backends.tosa_writer import TosaWriter
 from difftest.backends.vela import compile_model
+from difftest.execute.machine import Machine
 from difftest.execute.tosa import run_tosa
-from difftest.execute.u55.machine import Machine
 from difftest.ir import build, ops
 from difftest.ir.graph import Graph
 from difftest.ir.node import Request

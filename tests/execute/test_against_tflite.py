@@ -5,13 +5,14 @@ import pytest
 from PIL import Image
 
 from difftest.execute.load import load
+from difftest.execute.npu.scaling import NATURAL, Scale
 from difftest.execute.u55 import windowed
-from difftest.execute.u55.scaling import NATURAL, Scale
+from difftest.execute.u85 import array
 from difftest.formats.commands import operations, read_payload
 from difftest.formats.errors import SimulationError
 from difftest.formats.tflite import TfliteFile
 
-from .vela import Configuration, compile_tflite
+from .vela import U85_SIZES, Configuration, compile_tflite
 
 CONVERT, KERNELS = "tflite_graphs:convert", "on_tensorflow:kernels"
 KINDS = [
@@ -53,7 +54,8 @@ def npu_difference(tensorflow, model, configuration, rng):
 def test_operation_is_bit_exact(tensorflow, kind, activations, seed):
     rng = np.random.default_rng([seed, *f"{kind} {activations}".encode()])
     model = tensorflow(CONVERT, kind, activations, seed)
-    assert npu_difference(tensorflow, model, Configuration.draw(rng), rng) == 0
+    for family in ("u55", "u85"):
+        assert npu_difference(tensorflow, model, Configuration.draw(rng, family), rng) == 0, family
 
 
 @pytest.mark.parametrize("memory_mode", ["Shared_Sram", "Sram_Only"])
@@ -113,10 +115,27 @@ def test_published_model(tensorflow, shared, name, steps):
     assert npu_difference(tensorflow, model, Configuration(), np.random.default_rng(0)) <= steps
 
 
+@pytest.mark.parametrize(
+    "macs", [size if size == 256 else pytest.param(size, marks=pytest.mark.nightly) for size in U85_SIZES]
+)
+@pytest.mark.parametrize(
+    ("name", "steps"),
+    [
+        *(("kws_ref_model", 0), ("micro_speech_quantized", 0), ("person_detect", 0), ("pretrainedResnet_quant", 0)),
+        *(("str_ww_ref_model", 0), ("vww_96_int8", 0), ("trained_lstm_int8", 0)),
+        *(("ad01_int8", 2), ("dtln_noise_suppression", 3)),  # docs/simulator.md gives the causes
+    ],
+)
+def test_published_model_on_a_u85(tensorflow, shared, name, steps, macs):
+    model, configuration = (shared / "tflite" / f"{name}.tflite").read_bytes(), Configuration(macs, family="u85")
+    assert npu_difference(tensorflow, model, configuration, np.random.default_rng(0)) <= steps
+
+
 @pytest.fixture
 def round_once(monkeypatch):
     """Overrides the double rounding that the stream asks for, as TFLite's fully connected kernel rounds once."""
-    monkeypatch.setattr(windowed, "Scale", lambda multiplier, shift, _, peak: Scale(multiplier, shift, NATURAL, peak))
+    for module in (windowed, array):
+        monkeypatch.setattr(module, "Scale", lambda multiplier, shift, _, peak: Scale(multiplier, shift, NATURAL, peak))
 
 
 @pytest.mark.parametrize("activations", ["int8", "int16"])
@@ -133,9 +152,10 @@ def test_fully_connected_differs_only_in_rounding(tensorflow, seed):
 
 
 @pytest.mark.usefixtures("round_once")
-def test_autoencoder_differs_only_in_rounding(tensorflow, shared):
+@pytest.mark.parametrize("configuration", [Configuration(), Configuration(256, family="u85")], ids=["u55", "u85"])
+def test_autoencoder_differs_only_in_rounding(tensorflow, shared, configuration):
     model = (shared / "tflite" / "ad01_int8.tflite").read_bytes()
-    assert npu_difference(tensorflow, model, Configuration(), np.random.default_rng(0)) == 0
+    assert npu_difference(tensorflow, model, configuration, np.random.default_rng(0)) == 0
 
 
 def test_state_is_reset_for_each_run(tensorflow, shared):

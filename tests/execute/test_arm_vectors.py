@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from difftest.execute.u55.machine import Machine
+from difftest.execute.load import load
+from difftest.execute.machine import Machine
 from difftest.formats.image import Image, Port
 
 NETWORKS = ["cnn_small", "dnn_medium", "ds_cnn_large_clustered"]
@@ -27,3 +28,10 @@ def test_output_matches_to_the_bit(shared, macs, network):
     assert abs((scores.view(np.int8).astype(int) + 128).sum() - 256) <= 6
     (output,) = machine.run([sample])
     np.testing.assert_array_equal(output.view(np.int8), expected.ravel())
+
+
+def test_the_u85s_output_matches_to_the_bit(shared):
+    folder = shared / "u85-vectors"
+    program = load((folder / "kws_cnn_small_u85_256.tflite").read_bytes())
+    (output,) = program.run([np.load(folder / "input.npy").reshape(program.inputs[0].shape)])
+    np.testing.assert_array_equal(output.ravel(), np.load(folder / "expected_output.npy").ravel())

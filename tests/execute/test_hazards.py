@@ -42,7 +42,7 @@ def dma(source, target, size=16, source_region=0, target_region=1):
 
 
 def with_table(commands):
-    return next(each for each in commands if Geometry(each).table and each.name not in (DMA, DMA_WAIT, KERNEL_WAIT))
+    return next(each for each in commands if each.name not in (DMA, DMA_WAIT, KERNEL_WAIT) and Geometry(each).table)
 
 
 @pytest.mark.parametrize("name", ["ethos-u55-128", "ethos-u65-256"])

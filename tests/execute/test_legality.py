@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 from ethosu.vela.ethos_u55_regs.ethos_u55_regs import cmd0, cmd1
 
-from difftest.execute.u55.machine import Machine
+from difftest.execute.machine import Machine
 from difftest.formats.commands import operations, read_payload
 from difftest.formats.errors import Illegal
 

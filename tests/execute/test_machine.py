@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from ethosu.vela.ethos_u55_regs.ethos_u55_regs import cmd0, cmd1
 
-from difftest.execute.u55.machine import Machine
-from difftest.execute.u55.scaling import DOUBLE, NATURAL, TRUNCATE, Scale
+from difftest.execute.machine import Machine
+from difftest.execute.npu.scaling import DOUBLE, NATURAL, TRUNCATE, Scale
 from difftest.formats.errors import SimulationError, Unsupported, UnwrittenRead
 from difftest.formats.image import Image, Port
 

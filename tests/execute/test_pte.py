@@ -11,7 +11,7 @@ from difftest.errors import InputError
 from difftest.execute.load import load
 from difftest.execute.pte import describe
 from difftest.execute.tosa import load_with_tosa
-from difftest.formats.errors import Unsupported, UnwrittenRead
+from difftest.formats.errors import UnwrittenRead
 from difftest.formats.image import TensorSpec
 
 from .executorch_programs import Function, on_cpu, on_npu
@@ -114,12 +114,11 @@ def test_branches_follow_the_data():
     assert [program.run([x])[0].tolist() for x in (ones, -ones, ones)] == [[2, 2], [-3, -3], [2, 2]]
 
 
-def test_another_npu_runs_only_as_tosa():
+def test_a_u85s_program_equals_its_tosa():
     sample = torch.randn(1, 8)
     compiled = on_npu(torch.nn.Linear(8, 4), (sample,), target="ethos-u85-128")
-    with pytest.raises(Unsupported, match="Ethos-U85"):
-        load(compiled.pte)
     (output,) = load_with_tosa(compiled.pte, compiled.tosa).run([sample.numpy()])
+    np.testing.assert_array_equal(load(compiled.pte).run([sample.numpy()])[0], output)
     np.testing.assert_allclose(output, compiled.quantised(sample).numpy(), atol=0.02)
 
 

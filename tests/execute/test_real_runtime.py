@@ -12,9 +12,9 @@ import torch
 from executorch.runtime import Runtime
 
 from difftest.execute.load import load
+from difftest.execute.machine import Machine
 from difftest.execute.pte import describe
 from difftest.execute.runtime import missing_kernels
-from difftest.execute.u55.machine import Machine
 from difftest.formats.delegate import read_delegate
 from difftest.frontends.sources import FactoryText
 from difftest.harness.runner import Runner

@@ -71,8 +71,6 @@ def test_wrong_programs(refusal, model, compiled, sample):
     assert "no Ethos-U command stream" in refusal(model, sample)
     assert "truncated" in refusal(compiled[: len(compiled) // 2], sample)
     assert "neither" in refusal(b"", sample)
-    flags = ["--accelerator-config=ethos-u85-256", "--system-config=Ethos_U85_SYS_Flash_High"]
-    assert "Ethos-U85" in refusal(compile_tflite(model, Configuration(), flags), sample)
 
 
 def test_every_truncation_is_refused(compiled):

@@ -3,8 +3,8 @@ import pytest
 
 from difftest.backends.sketch import sketch
 from difftest.backends.vela import compile_model
+from difftest.execute.timing import time_stream
 from difftest.execute.u55.geometry import Geometry
-from difftest.execute.u55.timing import time_stream
 from difftest.execute.u55.work import work_of
 from difftest.formats.commands import Command, operations, read_payload
 from difftest.ir import build, ops

@@ -4,6 +4,7 @@ import numpy as np
 import tosa_serializer as ts
 
 TYPES = {"int8": ts.DType.INT8, "int16": ts.DType.INT16, "int32": ts.DType.INT32, "int48": ts.DType.INT48}
+TYPES["bool"] = ts.DType.BOOL
 PROPAGATE = ts.NanPropagationMode.PROPAGATE
 
 

@@ -1,4 +1,4 @@
-"""Vela, called directly, in each configuration of the U55 and the U65."""
+"""Vela, called directly, in each configuration of each NPU."""
 
 import io
 import sys
@@ -11,7 +11,8 @@ from ethosu.vela import vela
 
 from difftest.formats.image import Image, Port
 
-SYSTEMS = {"u55": "Ethos_U55_High_End_Embedded", "u65": "Ethos_U65_High_End"}
+SYSTEMS = {"u55": "Ethos_U55_High_End_Embedded", "u65": "Ethos_U65_High_End", "u85": "Ethos_U85_SYS_DRAM_Mid"}
+U85_SIZES = 128, 256, 512, 1024, 2048
 
 
 class Configuration(NamedTuple):
@@ -21,7 +22,11 @@ class Configuration(NamedTuple):
     family: str = "u55"
 
     @classmethod
-    def draw(cls, rng):
+    def draw(cls, rng, family="u55"):
+        """The U65 comes with the U55."""
+        if family == "u85":
+            mode = rng.choice(["Shared_Sram", "Sram_Only", "Dedicated_Sram_384KB"])
+            return cls(int(rng.choice(U85_SIZES)), str(mode), str(rng.choice(["Performance", "Size"])), family)
         if rng.random() < 0.4:
             mode = rng.choice(["Shared_Sram", "Dedicated_Sram_384KB"])
             return cls(int(rng.choice([256, 512])), str(mode), str(rng.choice(["Performance", "Size"])), "u65")

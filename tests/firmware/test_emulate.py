@@ -135,7 +135,7 @@ def test_what_cannot_be_emulated_is_refused(elf, built, tmp_path, monkeypatch):
     refused(built("plain", "tflm")[0], "Build an ELF file.*cortex_m_corstone_300")
     refused(built("plain", "executorch")[0], "Build an ELF file.*executor_runner")
     refused(built("ranking", "c")[0], "made no program")
-    refused(path := elf(), "no simulator for the ethos-u85", "ethos-u85-256")
+    refused(path := elf(), "cannot have an ethos-u85", "ethos-u85-256")
     monkeypatch.setenv("PATH", str(tmp_path))
     refused(path, "apt install qemu-system-arm")
 

@@ -19,9 +19,9 @@ def saved(folder, data, name="my board.ini"):
 
 def test_default_target():
     target = Target.named()
-    assert (target.name, target.macs, target.clock_hz, target.is_simulated) == ("ethos-u55-128", 128, 500e6, True)
+    assert (target.name, target.macs, target.clock_hz, target.simulator) == ("ethos-u55-128", 128, 500e6, "u55")
     assert pickle.loads(pickle.dumps(target)) == target
-    assert not Target.named("ethos-u85-2048").is_simulated
+    assert Target.named("ethos-u85-2048").simulator == "u85"
 
 
 @pytest.mark.parametrize("name", TARGETS)

@@ -12,8 +12,9 @@ from collections.abc import Collection
 import numpy as np
 
 from difftest.backends.streams.plan import ALIGNMENT, MAPS, Access, Buffer, Job, Plan
-from difftest.execute.u55.feature_map import BRICK, Format, addresses
-from difftest.execute.u55.geometry import Geometry, Shape
+from difftest.execute.npu.feature_map import BRICK, Format, addresses
+from difftest.execute.npu.operation import Shape
+from difftest.execute.u55.geometry import Geometry
 from difftest.formats.commands import Command, bits, operations, read_payload, sign_extend
 from difftest.formats.image import Image
 

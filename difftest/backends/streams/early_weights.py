@@ -14,8 +14,9 @@ import numpy as np
 
 from difftest.backends.streams.placing import Layout
 from difftest.backends.streams.plan import ALIGNMENT, MAPS, Access, Buffer, Job, Plan, dma, region_register
-from difftest.execute.u55.geometry import Geometry, round_up
-from difftest.execute.u55.timing import read_rate, time_commands
+from difftest.execute.npu.operation import round_up
+from difftest.execute.timing import read_rate, time_commands
+from difftest.execute.u55.geometry import Geometry
 from difftest.formats.commands import Command
 from difftest.formats.delegate import CONSTANTS, SCRATCH
 from difftest.targets.npu import QUEUED_OPERATIONS
@@ -53,7 +54,7 @@ POLICIES = Policy(False), Policy(True), Policy(True, eager=1)
 def fetch_early(plan: Plan, target: Target, most_bytes: int, waited: np.ndarray, policy: Policy) -> bool:
     """`waited` has each operation's cycles as the plan stands. It says whether anything now comes early."""
     fetches, unhindered = _fetches(plan), _unhindered(plan, target)
-    spare = _SHARE * read_rate(target, plan.stream.npu, "const") * unhindered  # bytes, in each turn
+    spare = _SHARE * read_rate(target, "const") * unhindered  # bytes, in each turn
     wanted = []
     for fetch in fetches:
         if (waited - unhindered)[fetch.turns].sum() >= _LEAST_WAIT:

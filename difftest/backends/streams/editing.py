@@ -14,10 +14,11 @@ from difftest.backends.streams.plan import Plan
 from difftest.backends.streams.state_in_place import copy_by_dma, pin_states
 from difftest.backends.streams.writing import with_waits
 from difftest.backends.vela import VelaLayer, VelaResult, busiest
-from difftest.execute.u55.timing import Timing, time_commands, time_stream
+from difftest.execute.timing import Timing, time_commands, time_stream
 from difftest.formats.commands import DMA_WAIT, KERNEL_WAIT, operations, with_commands
 from difftest.formats.delegate import FAST_SCRATCH, SCRATCH
 from difftest.formats.image import Image, Port
+from difftest.targets.npu import U55
 from difftest.targets.target import Target
 
 _LEAST_GAIN = 0.99  # For less, a stream stays as Vela wrote it.
@@ -42,8 +43,6 @@ class _Edited(NamedTuple):
 
 def finished(result: VelaResult, target: Target, edits: Edits, states: States = ()) -> VelaResult:
     """For TOSA."""
-    if not target.is_simulated:
-        return result
     image = result.image()
     image = replace(image, payload=mended_payload(image.payload))
     best = _Editor(image, target, edits, states).best() if edits.names and _is_editable(image, target) else None
@@ -72,7 +71,7 @@ def cycles_without_copies(image: Image, target: Target) -> int | None:
 
 
 def _is_editable(image: Image, target: Target) -> bool:
-    return target.memory_of("arena") == "Sram" and not image.region_sizes[FAST_SCRATCH]
+    return isinstance(target.npu, U55) and target.memory_of("arena") == "Sram" and not image.region_sizes[FAST_SCRATCH]
 
 
 class _Editor:
@@ -134,6 +133,7 @@ class _Editor:
         return after._replace(saved={**before.saved, "early_weights": before.timing.cycles - after.timing.cycles})
 
     def _written(self, plan: Plan) -> _Edited:
+        assert isinstance(plan.stream.npu, U55)
         payload = with_commands(self._image.payload, with_waits(plan.jobs, plan.stream.npu))
         inputs, outputs = ([Port(SCRATCH, x.offset, x.size) for x in side] for side in (plan.inputs, plan.outputs))
         sizes = {**self._image.region_sizes, SCRATCH: plan.scratch_bytes}

@@ -5,8 +5,8 @@ Where both operands of an elementwise operation are slices of one tensor, Vela 5
 
 import struct
 
-from difftest.execute.u55.geometry import Geometry
-from difftest.execute.u55.overtaking import safe_blockdep
+from difftest.execute.families import family_of
+from difftest.execute.npu.overtaking import safe_blockdep
 from difftest.formats.commands import DMA, DMA_WAIT, KERNEL_WAIT, last_write, operations, read_payload
 
 
@@ -17,9 +17,13 @@ def mended_payload(payload: bytes) -> bytes:
     for command in operations(stream):
         if command.name in (DMA, DMA_WAIT, KERNEL_WAIT):
             continue
-        operation = Geometry(command)
-        if previous is not None and (safe := safe_blockdep(operation, previous)) < command["BLOCKDEP"]:
+        operation = family_of(stream.npu).operation(command)
+        if (
+            previous is not None
+            and previous.is_stored
+            and (safe := safe_blockdep(operation, previous)) < command["BLOCKDEP"]
+        ):
             at = stream.offset + 4 * last_write(stream, "BLOCKDEP", command.word) + 2
             struct.pack_into("<H", mended, at, min(safe, *struct.unpack_from("<H", mended, at)))
-        previous = operation
+        previous = previous if operation.is_chained else operation
     return bytes(mended)

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from difftest.execute.u55.dma import Transfer
-from difftest.execute.u55.feature_map import Bytes, regular_parts
-from difftest.execute.u55.geometry import Geometry, round_up
+from difftest.execute.npu.feature_map import Bytes, regular_parts
+from difftest.execute.npu.operation import round_up
+from difftest.execute.u55.dma import transfer_of
+from difftest.execute.u55.geometry import Geometry
 from difftest.formats.commands import DMA, DMA_WAIT, KERNEL_WAIT, Command, bits, operations, read_payload
 from difftest.formats.delegate import SCRATCH
 from difftest.formats.image import Image, Port
@@ -137,8 +138,8 @@ class Plan:
         """What it writes comes last."""
         command, turn = job.command, job.turn
         if job.is_dma:
-            transfer, turns = Transfer.of(command), (turn - job.beside, turn)
-            regions = {"DMA0_SRC": transfer.source_region, "DMA0_DST": transfer.target_region}
+            transfer, turns = transfer_of(command), (turn - job.beside, turn)
+            regions = {"DMA0_SRC": transfer.source.region, "DMA0_DST": transfer.target.region}
             return [Access(job, name, turns, transfer.size) for name, region in regions.items() if region == SCRATCH]
         operation = Geometry(command)
         names = [*operation.inputs, *operation.constants(self.stream.npu.cores), "OFM"]

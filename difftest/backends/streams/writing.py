@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 
 from difftest.backends.streams.plan import Job
+from difftest.execute.npu.overtaking import safe_blockdep
 from difftest.execute.u55.geometry import Geometry
-from difftest.execute.u55.overtaking import safe_blockdep
 from difftest.execute.u55.waits import Waits
 from difftest.formats.commands import DMA_WAIT, Command
-from difftest.targets.npu import Npu
+from difftest.targets.npu import U55
 
 
-def with_waits(jobs: Sequence[Job], npu: Npu) -> Iterator[Command]:
+def with_waits(jobs: Sequence[Job], npu: U55) -> Iterator[Command]:
     """It raises Illegal where the simulator would."""
     waits, previous = Waits(npu), None
     for job in jobs:

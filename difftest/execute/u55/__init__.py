@@ -1,1 +1,1 @@
-"""A bit-exact simulator of the Ethos-U55 command stream, without timing."""
+"""The Ethos-U55's and U65's own commands, weight format and arithmetic."""

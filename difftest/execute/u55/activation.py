@@ -1,15 +1,14 @@
 """What every operation does last: add the zero point, clamp, and apply a table or a built-in function."""
 
-from collections.abc import Callable
-
 import numpy as np
 
-from difftest.execute.u55.feature_map import Format
-from difftest.execute.u55.memory import SHRAM, Memory
-from difftest.formats.commands import Command, bits, sign_extend
+from difftest.execute.npu.feature_map import Format
+from difftest.execute.npu.kernel import Function
+from difftest.execute.npu.memory import SHRAM, Memory
+from difftest.execute.npu.output import clamp_between, interpolated, limits_of, to_16_bits, within_32_bits
+from difftest.formats.commands import Command, bits
 from difftest.formats.errors import Unsupported
 
-Function = Callable[[np.ndarray], np.ndarray]
 _NONE, _TANH, _SIGMOID, _FIRST_TABLE = 0, 3, 4, 16
 _FORCED_CLIP: dict[int, np.dtype] = {2: np.dtype(np.uint8), 3: np.dtype(np.int8), 5: np.dtype(np.int16)}
 _TABLE_AREA, _TABLE_SLOT = 2048, 256
@@ -39,12 +38,6 @@ def _tanh(values: np.ndarray) -> np.ndarray:
     return np.where(values < 0, -upper, upper)
 
 
-def _within_32_bits(values: np.ndarray) -> np.ndarray:
-    if values.min() < -(2**31) or values.max() >= 2**31:
-        raise Unsupported("overflow of a 32-bit output is not modelled")
-    return values
-
-
 def _table(memory: Memory, slot: int, index_type: np.dtype, output_type: np.dtype) -> np.ndarray:
     """The result for each value of `index_type`, from its least."""
     shram = memory[SHRAM]
@@ -52,9 +45,7 @@ def _table(memory: Memory, slot: int, index_type: np.dtype, output_type: np.dtyp
     if index_type.itemsize == 1 and output_type.itemsize != 2:
         return np.frombuffer(shram.constant(start, 256 * output_type.itemsize, "its table"), output_type)
     if index_type.itemsize == output_type.itemsize == 2:
-        pairs = np.frombuffer(shram.constant(start, _TABLE_AREA, "its table"), "<i2").astype(np.int32)
-        base, slope = pairs[0::2, None], pairs[1::2, None]
-        return np.clip(base + ((slope * np.arange(128) + 64) >> 7), -32768, 32767).astype(np.int16).ravel()
+        return to_16_bits(interpolated(shram.constant(start, _TABLE_AREA, "its table"), 7))
     raise Unsupported(f"a table from {index_type} to {output_type} is not modelled")
 
 
@@ -68,20 +59,9 @@ def output_stage(command: Command, memory: Memory) -> Function:
     if clip_type.itemsize == 4:
         if function != _NONE:
             raise Unsupported(f"activation function {function} on unclipped 32-bit values is not modelled")
-        return _within_32_bits
+        return within_32_bits
 
-    low, high = command["ACTIVATION_MIN"], command["ACTIVATION_MAX"]
-    if clip_type.kind == "i":
-        low, high = sign_extend(low, 16), sign_extend(high, 16)
-    least = np.iinfo(clip_type).min
-    low, high = max(low, least), min(high, np.iinfo(clip_type).max)
-
-    def clamp(values: np.ndarray) -> np.ndarray:
-        if zero_point:
-            values += zero_point
-        np.maximum(values, low, out=values)
-        return np.minimum(values, high, out=values)
-
+    least, clamp = np.iinfo(clip_type).min, clamp_between(*limits_of(command, clip_type), zero_point)
     if function == _NONE:
         return clamp
     if function >= _FIRST_TABLE:

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from difftest.execute.u55.activation import Function
-from difftest.execute.u55.feature_map import FeatureMap, Format
-from difftest.execute.u55.memory import Memory
-from difftest.execute.u55.scaling import Scale
+from difftest.execute.npu.feature_map import FeatureMap, Format
+from difftest.execute.npu.kernel import Function
+from difftest.execute.npu.memory import Memory
+from difftest.execute.npu.scaling import Scale, leading_zeros, saturated, shift_amounts
 from difftest.formats.commands import Command, bits, sign_extend
 from difftest.formats.errors import Unsupported
 
@@ -61,15 +61,9 @@ def _addend_scales(command: Command, a_peak: int, b_peak: int) -> tuple[Function
     return (scaled, shifted, bound) if mode == 1 else (shifted, scaled, bound)
 
 
-def _shift_amounts(amounts: np.ndarray, most: int) -> np.ndarray:
-    if amounts.min() < 0 or amounts.max() > most:
-        raise Unsupported(f"a shift outside 0 to {most} is not modelled")
-    return amounts
-
-
 def _unary(command: Command, mode: str, peak: int) -> Function:
     if mode == "clz":
-        return lambda a: 32 - np.frexp(a & 0xFFFFFFFF)[1].astype(np.int64)
+        return leading_zeros
     scale = _output_scale(command, peak)
     if mode == "abs":
         return lambda a: scale(np.abs(a))
@@ -82,14 +76,13 @@ def _binary(command: Command, mode: str, a_peak: int, b_peak: int) -> Callable[[
     if mode == "max":
         return np.maximum
     if mode == "shl":
-        return lambda a, b: a << _shift_amounts(b, 31)
+        return lambda a, b: a << shift_amounts(b, 31)
     if mode == "shr":
         rounding = bits(command["OFM_PRECISION"], 14, 2)
-        return lambda a, b: Scale(1, _shift_amounts(b, 63), rounding, a_peak)(a + np.zeros_like(b))
+        return lambda a, b: Scale(1, shift_amounts(b, 63), rounding, a_peak)(a + np.zeros_like(b))
     if mode == "mul":
         scale = _output_scale(command, a_peak * b_peak)
-        # Arm's own softmax programs double a reciprocal of exactly 2^30, and are right only if that saturates.
-        return lambda a, b: np.minimum(np.maximum(scale(a * b), -(2**31)), 2**31 - 1)
+        return lambda a, b: saturated(scale(a * b))
     scale_a, scale_b, peak = _addend_scales(command, a_peak, b_peak)
     scale, combine = _output_scale(command, peak), np.add if mode == "add" else np.subtract
     return lambda a, b: scale(combine(scale_a(a), scale_b(b)))

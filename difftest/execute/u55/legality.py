@@ -1,75 +1,52 @@
 """Register values that the NPU does not allow. Run in order, such a stream could still give the right answer here."""
 
-from difftest.execute.u55.dma import Transfer
-from difftest.execute.u55.geometry import Geometry, round_up
-from difftest.execute.u55.memory import SHRAM
-from difftest.formats.commands import Command, bits, sign_extend
-from difftest.formats.errors import Illegal
-from difftest.targets.legality import LARGEST_KERNEL, LONGEST_POOL, LONGEST_STRIDE, MOST_PADDING, TALLEST_KERNEL
-from difftest.targets.npu import BANK_BYTES, LARGEST_BLOCK, LARGEST_SUB_KERNEL, OUTPUT_BANKS, TABLE_BANKS, Npu
+from difftest.execute.npu.legality import ALIGNMENT, check_aligned, check_shared, check_window
+from difftest.execute.npu.memory import SHRAM
+from difftest.execute.npu.operation import round_up
+from difftest.execute.u55.dma import transfer_of
+from difftest.execute.u55.geometry import Geometry
+from difftest.formats.commands import Command, bits
+from difftest.formats.errors import Illegal, Unsupported
+from difftest.targets.legality import LARGEST_KERNEL, LONGEST_POOL, TALLEST_KERNEL
+from difftest.targets.npu import BANK_BYTES, LARGEST_BLOCK, LARGEST_SUB_KERNEL, OUTPUT_BANKS, TABLE_BANKS, U55
 
-_ALIGNMENT = 16
 
-
-def check_operation(operation: Geometry, npu: Npu) -> None:
+def check_operation(operation: Geometry, npu: U55) -> None:
     _check_block(operation, npu)
-    _check_window(operation)
+    check_window(operation)
+    _check_kernel(operation)
     _check_shram(operation, npu)
-    command = operation.command
-    for name, shape in {**operation.inputs, "OFM": operation.ofm}.items():
-        step = _ALIGNMENT if operation.is_bricked(name) else operation.item_bytes(name)
-        strides = ["Y"] if shape[0] > 1 else []
-        if operation.is_bricked(name):
-            strides.append("C")
-        elif shape[1] > 1:
-            strides.append("X")
-        _check_aligned(command, [f"{name}_BASE0", *(f"{name}_STRIDE_{axis}" for axis in strides)], step)
-    for name in operation.constants(npu.cores):
-        _check_aligned(command, [f"{name}_BASE", f"{name}_LENGTH"], _ALIGNMENT)
-    signed = bits(command["OFM_PRECISION"], 0)
-    low, high = (
-        sign_extend(command[name], 16) if signed else command[name] for name in ("ACTIVATION_MIN", "ACTIVATION_MAX")
-    )
-    if low > high and operation.item_bytes("OFM") < 4:
-        raise Illegal(f"ACTIVATION_MIN is {low}, above ACTIVATION_MAX, which is {high}")
+    for name in (*operation.inputs, "OFM"):
+        if operation.item_bytes(name) > 4:
+            raise Unsupported(f"a 64-bit {name} is not modelled")
+    check_shared(operation, npu)
 
 
-def check_dma(command: Command, npu: Npu) -> None:
-    transfer = Transfer.of(command)
+def check_dma(command: Command, npu: U55) -> None:
+    transfer = transfer_of(command)
     if npu.name.startswith("ethos-u55"):
         if bits(command["DMA0_DST_REGION"], 9, 2):
             raise Illegal("DMA0_DST_REGION asks for strides, which the Ethos-U55 does not have")
-        _check_aligned(command, ["DMA0_SRC", "DMA0_DST", "DMA0_LEN"], _ALIGNMENT)
-    elif transfer.target_region == SHRAM:
-        _check_aligned(command, ["DMA0_DST", "DMA0_LEN"], _ALIGNMENT)
+        check_aligned(command, ["DMA0_SRC", "DMA0_DST", "DMA0_LEN"], ALIGNMENT)
+    elif transfer.target.region == SHRAM:
+        check_aligned(command, ["DMA0_DST", "DMA0_LEN"], ALIGNMENT)
 
 
-def _check_aligned(command: Command, registers: list[str], step: int) -> None:
-    for register in registers:
-        if command[register] % step:
-            raise Illegal(f"{register} is {command[register]}, and must be aligned to {step} bytes")
-
-
-def _check_block(operation: Geometry, npu: Npu) -> None:
+def _check_block(operation: Geometry, npu: U55) -> None:
     axes = zip(("HEIGHT", "WIDTH", "DEPTH"), operation.block, npu.micro_block, LARGEST_BLOCK, strict=True)
     for name, size, step, most in axes:
         if size % step or size > most:
             raise Illegal(f"OFM_BLK_{name}_M1 gives a block size of {size}, not a multiple of {step} up to {most}")
 
 
-def _check_window(operation: Geometry) -> None:
-    for index, (side, amount) in enumerate(zip(("TOP", "LEFT", "BOTTOM", "RIGHT"), operation.padding, strict=True)):
-        if amount > MOST_PADDING[index // 2]:
-            raise Illegal(f"IFM_PAD_{side} is {amount}, and holds at most {MOST_PADDING[index // 2]}")
-    if max(operation.stride) > LONGEST_STRIDE:
-        raise Illegal(f"KERNEL_STRIDE gives strides of {operation.stride}, and the most is {LONGEST_STRIDE}")
+def _check_kernel(operation: Geometry) -> None:
     (height, width), weighted = operation.reach, operation.has_weights
     tallest, largest = (TALLEST_KERNEL, LARGEST_KERNEL) if weighted else (LONGEST_POOL, LONGEST_POOL**2)
     if height > tallest or height * width > largest:
         raise Illegal(f"KERNEL_HEIGHT_M1 and _WIDTH_M1 give {height} x {width}, over {tallest} rows or {largest} taps")
 
 
-def _check_shram(operation: Geometry, npu: Npu) -> None:
+def _check_shram(operation: Geometry, npu: U55) -> None:
     command = operation.command
     end = npu.banks - (TABLE_BANKS if operation.table or npu.reserves_tables else 0)
     input_end, sums_start = command["IFM_IB_END"], command["AB_START"]
@@ -93,7 +70,7 @@ def _check_shram(operation: Geometry, npu: Npu) -> None:
         )
 
 
-def _input_banks(operation: Geometry, npu: Npu) -> int:
+def _input_banks(operation: Geometry, npu: U55) -> int:
     """For what one block reads with one sub-kernel, in whole micro-blocks."""
     pixels, size = 1, operation.item_bytes("IFM")
     for axis in (0, 1):
@@ -105,7 +82,7 @@ def _input_banks(operation: Geometry, npu: Npu) -> int:
     return _banks(pixels * round_up(depth * size, 8), npu.granules.inputs_32 if size == 4 else npu.granules.inputs)
 
 
-def _sum_banks(operation: Geometry, npu: Npu) -> int:
+def _sum_banks(operation: Geometry, npu: U55) -> int:
     rows, columns, depth = operation.block
     if npu.micro_block[0] == 2 and operation.ofm[0] == operation.kernel[0] == 1:
         rows = 1  # On a single row, the array's two rows lie side by side.

@@ -4,12 +4,11 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
-from ethosu import mlw_codec
 
 from difftest.errors import InputError
-from difftest.execute.u55.geometry import round_up
+from difftest.execute.npu.kernel import decoded
+from difftest.execute.npu.operation import round_up
 
-RECORD_BYTES = 10
 _INPUT_GROUP = 8
 _SUB_KERNEL = 8
 
@@ -58,8 +57,7 @@ def decode_weights(streams: tuple[bytes, ...], layout: WeightLayout) -> np.ndarr
 
 
 def _decode(encoded: bytes, layout: WeightLayout) -> np.ndarray:
-    """Arm's codec ends the process if the stream runs out."""
-    stream = np.array(mlw_codec.decode(bytearray(encoded)), np.int16)
+    stream = decoded(encoded)
     weights = np.zeros((*layout.kernel, layout.inputs, layout.outputs), np.int16)
     input_block = 16 if layout.wide_input or layout.part_kernel_first else 32
     rows, columns = (_SUB_KERNEL // dilation for dilation in layout.dilation)

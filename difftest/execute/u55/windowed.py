@@ -4,28 +4,19 @@ from collections.abc import Callable
 
 import numpy as np
 
-from difftest.execute.u55.activation import Function
-from difftest.execute.u55.feature_map import FeatureMap
-from difftest.execute.u55.memory import Memory
-from difftest.execute.u55.scaling import Scale, magnitude
-from difftest.execute.u55.weights import RECORD_BYTES, WeightLayout, decode_records
-from difftest.execute.u55.window import Window
+from difftest.execute.npu.feature_map import FeatureMap
+from difftest.execute.npu.kernel import RECORD_BYTES, Compute, Function, Kernel
+from difftest.execute.npu.memory import Memory
+from difftest.execute.npu.scaling import Scale, magnitude
+from difftest.execute.npu.window import Window
+from difftest.execute.u55.geometry import Geometry
+from difftest.execute.u55.weights import WeightLayout, decode_records
 from difftest.formats.commands import Command, bits
 from difftest.formats.errors import Unsupported
-from difftest.targets.npu import Npu
+from difftest.targets.npu import U55
 
-Compute = Callable[[], np.ndarray]
 _MAX, _AVERAGE, _REDUCE_SUM = 0, 1, 2
 _ACCUMULATOR_BITS = {0: 32, 1: 40}
-
-
-class Kernel:
-    """Decoded weights, in the narrowest float type whose sums are exact, so that BLAS can do the work."""
-
-    def __init__(self, weights: np.ndarray, input_peak: int) -> None:
-        self.peak = input_peak * int(np.abs(weights).sum(axis=(0, 1, 2), dtype=np.int64).max())
-        self.dtype = np.float32 if self.peak < 2**24 else np.float64
-        self.weights: np.ndarray = weights.astype(self.dtype)
 
 
 KernelDecoder = Callable[[tuple[bytes, ...], WeightLayout, int], Kernel]
@@ -64,9 +55,15 @@ def _accumulator_scaling(command: Command, memory: Memory, depth: int, peak: int
     return finish
 
 
-def convolution(command: Command, memory: Memory, ofm: FeatureMap, npu: Npu, decode: KernelDecoder) -> Compute:
-    depthwise, depth = command.name == "NPU_OP_DEPTHWISE", ofm.shape[2]
-    window = Window(command, memory, ofm, depth if depthwise else command["IFM_DEPTH_M1"] + 1)
+def _window(operation: Geometry, memory: Memory, ofm: FeatureMap) -> Window:
+    window = Window(operation, memory)
+    window.ifm.require_no_hazard(ofm, window.allows_in_place)
+    return window
+
+
+def convolution(operation: Geometry, memory: Memory, ofm: FeatureMap, npu: U55, decode: KernelDecoder) -> Compute:
+    command, depthwise, depth = operation.command, operation.kind == "depthwise", ofm.shape[2]
+    window = _window(operation, memory, ofm)
     source = window.ifm.format
     if source.dtype.itemsize == 4:
         raise Unsupported("a convolution of 32-bit input is not modelled")
@@ -85,34 +82,24 @@ def convolution(command: Command, memory: Memory, ofm: FeatureMap, npu: Npu, dec
     kernel = decode(
         tuple(memory[command["WEIGHT_REGION"]].constant(*each, "its weights") for each in places), layout, source.peak
     )
-    read = window.reader(kernel.dtype)
+    sums = kernel.sums(window, depthwise)
     finish = _accumulator_scaling(command, memory, depth, kernel.peak, per_channel=True)
-    if depthwise:
-        taps = kernel.weights[:, :, 0]
-        return lambda: finish(np.einsum("yxijc,ijc->yxc", read(), taps).astype(np.int64))
-    matrix = kernel.weights.reshape(-1, depth)
-    return lambda: finish((read().reshape(-1, len(matrix)) @ matrix).astype(np.int64).reshape(ofm.shape))
+    return lambda: finish(sums())
 
 
-def pool(command: Command, memory: Memory, ofm: FeatureMap) -> Compute:
-    mode, depth = command.parameter, ofm.shape[2]
+def pool(operation: Geometry, memory: Memory, ofm: FeatureMap) -> Compute:
+    command, mode, depth = operation.command, operation.command.parameter, ofm.shape[2]
     if mode > _REDUCE_SUM or (mode == _REDUCE_SUM and depth != 1):
         raise Unsupported(f"pool mode {mode} with OFM depth {depth} is not modelled")
-    window = Window(command, memory, ofm, command["IFM_DEPTH_M1"] + 1 if mode == _REDUCE_SUM else depth)
+    window = _window(operation, memory, ofm)
     if mode == _MAX:
         read = window.reader(np.int64, padding=-(2**40))
         return lambda: read().max(axis=(2, 3))
 
-    read = window.reader(np.int64)
     if mode == _AVERAGE and window.padded:
-        count = np.maximum(window.real_pixels(), 1)
+        return window.averager()
 
-        def average() -> np.ndarray:
-            sums = read().sum(axis=(2, 3))
-            return np.sign(sums) * ((np.abs(sums) + count // 2) // count)
-
-        return average
-
+    read = window.reader(np.int64)
     terms = window.kernel[0] * window.kernel[1] * (window.ifm.shape[2] if mode == _REDUCE_SUM else 1)
     per_channel = not bits(command["OFM_PRECISION"], 8)
     finish = _accumulator_scaling(command, memory, depth, terms * window.ifm.format.peak, per_channel)

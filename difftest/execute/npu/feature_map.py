@@ -5,12 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from difftest.execute.u55.memory import COMPUTED, UNWRITTEN, Memory
+from difftest.execute.npu.memory import COMPUTED, UNWRITTEN, Memory
+from difftest.execute.npu.operation import Box, Shape
 from difftest.formats.commands import Command, bits, sign_extend
 from difftest.formats.errors import Illegal, Unsupported
 
-Shape = tuple[int, int, int]
-Box = tuple[range, range, range]
 Bytes = tuple[int, tuple[int, ...], tuple[int, ...]]  # the first, then the shape and the strides of them all
 BRICK = 16
 MAX_ELEMENTS = 1 << 27
@@ -26,10 +25,8 @@ class Format(NamedTuple):
     def of(cls, command: Command, name: str) -> "Format":
         precision = command[f"{name}_PRECISION"]
         signed, size = bits(precision, 0), 1 << bits(precision, 1 if name == "OFM" else 2, 2)
-        if size > 4:
-            raise Unsupported(f"a 64-bit {name} is not modelled")
         zero_point = command[f"{name}_ZERO_POINT"]
-        if size == 4 and name != "OFM":
+        if size >= 4 and name != "OFM":
             zero_point = 0
         return cls(np.dtype(f"<{'i' if signed else 'u'}{size}"), sign_extend(zero_point, 16) if signed else zero_point)
 

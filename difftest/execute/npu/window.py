@@ -1,12 +1,13 @@
 """The input of a convolution or a pool: upscaled, padded and cut into windows."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from difftest.execute.u55.feature_map import MAX_ELEMENTS, FeatureMap
-from difftest.execute.u55.geometry import Geometry
-from difftest.execute.u55.memory import Memory
-from difftest.formats.commands import Command
+from difftest.execute.npu.feature_map import MAX_ELEMENTS, FeatureMap
+from difftest.execute.npu.memory import Memory
+from difftest.execute.npu.operation import Operation
 from difftest.formats.errors import Unsupported
 
 _NO_UPSCALE, _REPEAT, _ZEROS = 0, 1, 2
@@ -15,27 +16,27 @@ _NO_UPSCALE, _REPEAT, _ZEROS = 0, 1, 2
 class Window:
     """Geometry, with each pair as (rows, columns)."""
 
-    def __init__(self, command: Command, memory: Memory, ofm: FeatureMap, depth: int) -> None:
-        geometry = Geometry(command)
-        self.stride, self.dilation = geometry.stride, geometry.dilation
-        self._reach, self.kernel = geometry.reach, geometry.kernel
+    def __init__(self, operation: Operation, memory: Memory) -> None:
+        command, ofm, depth = operation.command, operation.ofm, operation.window_input[2]
+        self.stride, self.dilation = operation.stride, operation.dilation
+        self._reach, self.kernel = operation.reach, operation.kernel
         self._upscale = command["IFM_UPSCALE"]
         if self._upscale > _ZEROS:
             raise Unsupported(f"upscale mode {self._upscale} is not modelled")
 
-        top, left, bottom, right = geometry.padding
+        top, left, bottom, right = operation.padding
         self.padded = any((top, left, bottom, right))
-        self._area = tuple((ofm.shape[axis] - 1) * self.stride[axis] + self._reach[axis] for axis in (0, 1))
+        self._area = tuple((ofm[axis] - 1) * self.stride[axis] + self._reach[axis] for axis in (0, 1))
         if self._area[0] * self._area[1] * depth > MAX_ELEMENTS:
             raise Unsupported(f"an IFM of shape {[*self._area, depth]} is not modelled")
         self._inside = (slice(top, self._area[0] - bottom), slice(left, self._area[1] - right))
         self._factor = 1 if self._upscale == _NO_UPSCALE else 2
         height, width = (-(-(axis.stop - axis.start) // self._factor) for axis in self._inside)
         self.ifm = FeatureMap(command, memory, "IFM", (height, width, depth))
-        self.ifm.require_written(np.outer(*(self._used(axis, ofm.shape[axis]) for axis in (0, 1))))
+        self.ifm.require_written(np.outer(*(self._used(axis, ofm[axis]) for axis in (0, 1))))
         # A later block would read what an earlier one has overwritten.
-        rereads = self._reach != (1, 1) or (geometry.mixes_channels and geometry.block[2] < ofm.shape[2])
-        self.ifm.require_no_hazard(ofm, in_place=not rereads or geometry.blocks == 1)
+        rereads = self._reach != (1, 1) or (operation.mixes_channels and operation.block[2] < ofm[2])
+        self.allows_in_place = not rereads or operation.blocks == 1
 
     def _used(self, axis: int, outputs: int) -> np.ndarray:
         """Which IFM rows or columns some tap falls on: a stride can step over ones that were never computed."""
@@ -56,6 +57,16 @@ class Window:
         canvas = np.zeros((*self._area, 1), np.int64)
         canvas[self._inside] = 1
         return self._cut(canvas).sum(axis=(2, 3))
+
+    def averager(self) -> Callable[[], np.ndarray]:
+        """Of the pixels that are not padding, with ties rounded away from zero."""
+        read, count = self.reader(np.int64), np.maximum(self.real_pixels(), 1)
+
+        def average() -> np.ndarray:
+            sums = read().sum(axis=(2, 3))
+            return np.sign(sums) * ((np.abs(sums) + count // 2) // count)
+
+        return average
 
     def reader(self, dtype: type, padding: int = 0) -> "WindowReader":
         canvas: np.ndarray = np.full((*self._area, self.ifm.shape[2]), padding, dtype)

@@ -1,21 +1,23 @@
 """Cycles counted from a command stream and the memory system alone. No arithmetic is run. See `docs/timing.md`."""
 
+import functools
 from collections import Counter, deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from difftest.execute.u55.dma import Transfer
-from difftest.execute.u55.geometry import Geometry
-from difftest.execute.u55.memory import SHRAM
-from difftest.execute.u55.work import work_of
+from difftest.execute.families import family_of
+from difftest.execute.npu.dma import Transfer
+from difftest.execute.npu.memory import SHRAM
+from difftest.execute.npu.operation import Operation
+from difftest.execute.npu.work import Work
 from difftest.formats.commands import DMA, DMA_WAIT, KERNEL_WAIT, Command, bits, operations, read_payload
 from difftest.records.schema import Limit
 from difftest.targets.npu import QUEUED_OPERATIONS, Npu
 from difftest.targets.target import Area, Target
 
 _AREAS: dict[int, Area] = {0: "const", 2: "cache"}  # by region; the rest are the arena
-_REMEMBERED = 4
+_REMEMBERED = 4  # jobs, which is as many as any queue holds
 
 
 class Step(NamedTuple):
@@ -58,15 +60,15 @@ class _Memory(NamedTuple):
     write_latency: float
 
     @staticmethod
-    def of(name: str, target: Target, npu: Npu) -> "_Memory":
+    def of(name: str, target: Target) -> "_Memory":
         def key(what: str, default: float) -> float:
             return float(target.system.get(f"{name}_{what}", default))
 
-        rate = npu.bus_bytes * key("clock_scale", 1)
+        rate, ports = target.bytes_a_cycle(name), target.ports_to(name)
 
         def one_way(way: str) -> float:
             # Only so many bursts can be under way, and each takes the latency.
-            under_way, latency = key(f"max_{way}s", 0) * key("burst_length", 0), key(f"{way}_latency", 0)
+            under_way, latency = ports * key(f"max_{way}s", 0) * key("burst_length", 0), key(f"{way}_latency", 0)
             return min(rate, under_way / latency) if under_way and latency else rate
 
         return _Memory(rate, one_way("read"), one_way("write"), key("read_latency", 0), key("write_latency", 0))
@@ -87,18 +89,19 @@ def time_commands(commands: Iterable[Command], npu: Npu, target: Target) -> Timi
     return clock.timing()
 
 
-def read_rate(target: Target, npu: Npu, area: Area) -> float:
+def read_rate(target: Target, area: Area) -> float:
     """In bytes a cycle."""
-    return _Memory.of(target.memory_of(area), target, npu).read_rate
+    return _Memory.of(target.memory_of(area), target).read_rate
 
 
 class _Clock:
     """The commands are issued in order, into one short queue for operations and one for DMA."""
 
     def __init__(self, npu: Npu, target: Target) -> None:
-        self._npu = npu
+        self._npu, self._family = npu, family_of(npu)
+        self._chain: list[Operation] = []
         self._names = {region: target.memory_of(_AREAS.get(region, "arena")) for region in range(8)}
-        self._memories = {name: _Memory.of(name, target, npu) for name in self._names.values()}
+        self._memories = {name: _Memory.of(name, target) for name in self._names.values()}
         self._now = self._memories[self._names[0]].read_latency
         self._operations, self._dmas = deque[_Job](maxlen=_REMEMBERED), deque[_Job](maxlen=_REMEMBERED)
         self._moved, self._macs, self._word = Counter[str](), 0, 0
@@ -111,10 +114,15 @@ class _Clock:
             self._wait(self._dmas if command.name == DMA_WAIT else self._operations, bits(command.parameter, 0, 4))
         elif command.name == DMA:
             self._wait(self._dmas, self._npu.queued_dmas - 1)
-            self._dma(Transfer.of(command))
+            self._dma(self._family.transfer(command))
         else:
-            self._wait(self._operations, QUEUED_OPERATIONS - 1)
-            self._operation(Geometry(command))
+            self._chain.append(operation := self._family.operation(command))
+            if not operation.is_chained:
+                self._wait(self._operations, QUEUED_OPERATIONS - 1)
+                self._operation(
+                    self._chain[0], operation, functools.reduce(Work.then, map(self._family.work, self._chain))
+                )
+                self._chain = []
 
     def timing(self) -> Timing:
         ports = [moved / self._memories[name].rate for name, moved in self._moved.items()]
@@ -162,18 +170,19 @@ class _Clock:
     def _dma(self, transfer: Transfer) -> None:
         start = max(self._now, self._dmas[-1].end if self._dmas else 0)
         size = transfer.size
-        busy = self._busy(Counter({transfer.source_region: size}), Counter({transfer.target_region: size}))
+        busy = self._busy(Counter({transfer.source.region: size}), Counter({transfer.target.region: size}))
         end = self._shared(busy, start, max(busy.values()), self._operations)
-        self._dmas.append(_Job(start, end + self._memories[self._names[transfer.source_region]].read_latency, busy))
+        self._dmas.append(_Job(start, end + self._memories[self._names[transfer.source.region]].read_latency, busy))
 
-    def _operation(self, operation: Geometry) -> None:
-        work, command = work_of(operation, self._npu), operation.command
+    def _operation(self, operation: Operation, last: Operation, work: Work) -> None:
+        """`last` ends the chain that `operation` starts, and is most often the same."""
+        command = operation.command
         free = self._operations[-1].end if self._operations else 0.0
         start, busy = max(self._now, free), self._busy(work.reads, work.writes)
         stages = [max(work.array, work.decoder), work.output, *busy.values()]
         # The first block passes through the other stages with nothing beside it, unless BLOCKDEP lets it start early.
         latency = self._memories[self._names[command["IFM_REGION"] & 7]].read_latency
-        latency += self._memories[self._names[command["OFM_REGION"] & 7]].write_latency
+        latency += self._memories[self._names[last.command["OFM_REGION"] & 7]].write_latency
         filling = (latency + (sum(stages) - max(stages)) / operation.blocks) / (1 + command["BLOCKDEP"])
         end = self._shared(busy, start, max(stages), self._dmas) + filling
         self._operations.append(_Job(start, end, busy))

@@ -1,0 +1,1 @@
+"""The Ethos-U85's own commands, weight formats and arithmetic."""

@@ -1,0 +1,36 @@
+"""The Ethos-U85's opcodes, which Vela's Python package does not have."""
+
+
+def _from(first: int, names: str, prefix: str = "NPU_SET_") -> dict[int, str]:
+    """In the order of their numbers. A dash is a number that is not used."""
+    return {first + at: prefix + name for at, name in enumerate(names.split()) if name != "-"}
+
+
+_PLACE = "BASE0 BASE1 BASE2 BASE3 STRIDE_X STRIDE_Y STRIDE_C"
+_TILES = "ZERO_POINT WIDTH0_M1 HEIGHT0_M1 HEIGHT1_M1 - - REGION"
+
+SHORT = {
+    **_from(0, "STOP IRQ CONV DEPTHWISE - POOL ELEMENTWISE RESIZE", "NPU_OP_"),
+    **_from(16, "DMA_START DMA_WAIT KERNEL_WAIT PMU_MASK", "NPU_OP_"),
+    **_from(256, "PAD_TOP PAD_LEFT PAD_RIGHT PAD_BOTTOM DEPTH_M1 PRECISION - UPSCALE BROADCAST", "NPU_SET_IFM_"),
+    **_from(265, _TILES, "NPU_SET_IFM_"),
+    **_from(273, "WIDTH_M1 HEIGHT_M1 DEPTH_M1 PRECISION BLK_WIDTH_M1 BLK_HEIGHT_M1 BLK_DEPTH_M1", "NPU_SET_OFM_"),
+    **_from(280, "ZERO_POINT - WIDTH0_M1 HEIGHT0_M1 HEIGHT1_M1 - - REGION", "NPU_SET_OFM_"),
+    **_from(288, "KERNEL_WIDTH_M1 KERNEL_HEIGHT_M1 KERNEL_STRIDE - ACC_FORMAT"),
+    **_from(293, "ACTIVATION ACTIVATION_MIN ACTIVATION_MAX WEIGHT_REGION SCALE_REGION"),
+    **_from(298, "X_SCALE_N_M1 Y_SCALE_N_M1 X_OFFSET Y_OFFSET", "NPU_SET_RESIZE_"),
+    **_from(302, "WEIGHT_FORMAT BLOCKDEP"),
+    **_from(304, "SRC_REGION DST_REGION SIZE0 SIZE1 IDX_REGION", "NPU_SET_DMA0_"),
+    **_from(384, "BROADCAST - - - - PRECISION", "NPU_SET_IFM2_"),
+    **_from(393, _TILES, "NPU_SET_IFM2_"),
+}
+LONG = {
+    **_from(0, _PLACE, "NPU_SET_IFM_"),
+    **_from(16, _PLACE, "NPU_SET_OFM_"),
+    **_from(32, "WEIGHT_BASE WEIGHT_LENGTH SCALE_BASE SCALE_LENGTH OFM_SCALE IFM_SCALE IFM2_SCALE OP_SCALAR"),
+    **_from(48, "SRC DST LEN SRC_STRIDE0 SRC_STRIDE1 DST_STRIDE0 DST_STRIDE1 IDX IDX_MAX IDX_SKIP1", "NPU_SET_DMA0_"),
+    **_from(128, _PLACE, "NPU_SET_IFM2_"),
+    **_from(144, "WEIGHT1_BASE WEIGHT1_LENGTH WEIGHT2_BASE WEIGHT2_LENGTH WEIGHT3_BASE WEIGHT3_LENGTH"),
+    **_from(150, "RESIZE_X RESIZE_Y"),
+    256: "NPU_OP_BRANCH",
+}
