@@ -47,7 +47,7 @@ class PyramidLevel(Kind):
     def shape(self, p: Params, *xs: Value) -> Shape:
         require(xs[0].rank == 4, p["out"] > 0, p["step"] > 0)
         require(*(length % p["step"] == 0 for length in xs[0].shape[2:]))
-        return xs[0].resized(1, p["out"])
+        return xs[0].resized(-3, p["out"])
 
     def sample(self, p: Params, noise: np.ndarray, *xs: Value) -> np.ndarray:
         return 0.7 * xs[0].magnitude * noise
