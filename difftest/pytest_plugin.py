@@ -1,5 +1,6 @@
 """The `difftest` fixture, for asserting parity or a budget in a team's own tests. It loads nothing until used."""
 
+from argparse import ArgumentTypeError
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
@@ -16,8 +17,8 @@ if TYPE_CHECKING:
 class Checks:
     """Each method takes what `difftest.compare` takes, but for `jobs` and `cache`, and returns the record."""
 
-    def __init__(self, runner: "Runner") -> None:
-        self._runner = runner
+    def __init__(self, runner: "Runner", target: str | None = None) -> None:
+        self._runner, self._target = runner, target
 
     def assert_parity(self, model: Any, example_inputs: Any = None, **options: Any) -> "Record":
         __tracebackhide__ = True
@@ -71,6 +72,8 @@ class Checks:
     def _run(self, model: Any, example_inputs: Any, **options: Any) -> "Record":
         from difftest.api import run_on
 
+        if self._target and options.get("target") is None and options.get("board") is None:
+            options["target"] = self._target
         return run_on(self._runner, model, example_inputs, **options)
 
 
@@ -91,12 +94,31 @@ def _fail(record: "Record", problems: list[str]) -> None:
 
 
 @pytest.fixture(scope="session", name="difftest")
-def _difftest(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Checks]:
+def _difftest(tmp_path_factory: pytest.TempPathFactory, pytestconfig: pytest.Config) -> Iterator[Checks]:
     """Has `assert_parity` and `assert_budget`. Its workers stay warm from one test to the next."""
     from difftest.harness.runner import Runner
 
     with Runner.local(tmp_path_factory.mktemp("difftest") / "difftest.log") as runner:
-        yield Checks(runner)
+        yield Checks(runner, pytestconfig.getoption("difftest_target"))
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.getgroup("difftest").addoption(
+        "--difftest-target",
+        type=_target_name,
+        metavar="NAME",
+        help="The NPU for tests and suites that name neither a target nor a board. By default, ethos-u55-128.",
+    )
+
+
+def _target_name(name: str) -> str:
+    from difftest.errors import InputError
+    from difftest.targets.target import Target
+
+    try:
+        return Target.named(name).name
+    except InputError as error:
+        raise ArgumentTypeError(str(error)) from None
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -118,7 +140,7 @@ class _Suite(pytest.Module):
 
         notes: list[str] = []
         try:
-            members = read_suites([self.path], notes)
+            members = read_suites([self.path], notes, target=self.config.getoption("difftest_target"))
         except InputError as error:
             raise self.CollectError(str(error)) from None
         if notes:

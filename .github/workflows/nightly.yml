@@ -19,6 +19,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
+        target: [ethos-u55-128, ethos-u85-256]
         index: [1, 2, 3, 4]
     steps:
       - uses: actions/checkout@v4
@@ -29,23 +30,27 @@ jobs:
       # Status 1 is left for the merged run to give. A shard that did not finish is refused there.
       - name: Run one shard
         env:
-          SHARD: ${{ matrix.index }}/${{ strategy.job-total }}
-        run: .venv/bin/difftest nightly --shard "$SHARD" --seed "$GITHUB_RUN_ID" --fuzz-minutes 30 --suite suites/trained.toml --suite suites/published.toml --out out || test $? -eq 1
+          TARGET: ${{ matrix.target }}
+          SHARD: ${{ matrix.index }}/4
+        run: .venv/bin/difftest nightly --target "$TARGET" --shard "$SHARD" --seed "$GITHUB_RUN_ID" --fuzz-minutes 30 --suite suites/trained.toml --suite suites/published.toml --out out || test $? -eq 1
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
         with:
-          name: shard-${{ matrix.index }}
+          name: shard-${{ matrix.target }}-${{ matrix.index }}
           path: out
           overwrite: true
 
   merge:
     needs: shard
+    # It runs after a failed shard too, and says which is missing. The other target still gets its page.
+    if: ${{ !cancelled() }}
     runs-on: ubuntu-24.04
     timeout-minutes: 30
     permissions:
       contents: write
     outputs:
       page: ${{ steps.page.outcome }}
+      artifact: github-pages-${{ github.run_attempt }}
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
@@ -65,12 +70,15 @@ jobs:
           else
             git worktree add --orphan -b nightly-history history
           fi
-      - name: Merge and judge
-        run: .venv/bin/difftest merge shards/* --history history --out out
+      - name: Merge and judge the Ethos-U55
+        run: .venv/bin/difftest merge shards/shard-ethos-u55-128-* --history history --out out
+      - name: Merge and judge the Ethos-U85
+        if: ${{ !cancelled() }}
+        run: .venv/bin/difftest merge shards/shard-ethos-u85-256-* --history history --out out/ethos-u85-256
       - name: Write the summary
         id: summary
-        if: ${{ !cancelled() && hashFiles('out/summary.md') != '' }}
-        run: cat out/summary.md >> "$GITHUB_STEP_SUMMARY"
+        if: ${{ !cancelled() && hashFiles('out/summary.md', 'out/*/summary.md') != '' }}
+        run: find out -maxdepth 2 -name summary.md -exec cat {} + >> "$GITHUB_STEP_SUMMARY"
       - name: Keep the history
         if: ${{ !cancelled() && steps.summary.outcome == 'success' }}
         working-directory: history
@@ -84,6 +92,8 @@ jobs:
         id: page
         if: ${{ !cancelled() && steps.summary.outcome == 'success' }}
         with:
+          # A run's artifacts outlast its attempts, and Pages refuses two of one name.
+          name: github-pages-${{ github.run_attempt }}
           path: out
 
   publish:
@@ -100,3 +110,5 @@ jobs:
     steps:
       - uses: actions/deploy-pages@v4
         id: deploy
+        with:
+          artifact_name: ${{ needs.merge.outputs.artifact }}

@@ -35,5 +35,6 @@ def dashboard(
     notes = [] if run.manifest.finished else ["This run is not finished."]
     folder = history or (run.folder / HISTORY if run.folder else None)
     stored = before(earlier[0] if earlier else run, folder, notes) if folder else ()
-    files.write(out, page.render(review(run, read(baseline), chain(stored, map(Entry.of, earlier)), notes)))
+    expected = read(baseline, run.target)
+    files.write(out, page.render(review(run, expected, chain(stored, map(Entry.of, earlier)), notes)))
     print(printable(f"Wrote {out}"))

@@ -14,7 +14,9 @@ from difftest.targets.target import DEFAULT_TARGET
 if TYPE_CHECKING:
     from difftest.records.schema import Record
 
-Baseline = Annotated[Path | None, Option(metavar="FILE", help="The baseline. By default, results/baseline.jsonl.")]
+Baseline = Annotated[
+    Path | None, Option(metavar="FILE", help="The baseline. By default, the target's own in results/.")
+]
 History = Annotated[Path | None, Option(metavar="FOLDER", help="The earlier runs. By default, the run's history/.")]
 
 
@@ -55,7 +57,7 @@ def nightly(
     # Patterns choose among a suite's models only if one has the form SUITE/NAME.
     own = [glob.escape(each.name) for each in members] if patterns and not any("/" in each for each in patterns) else []
     planned = night.plan([*(patterns or ()), *own], shard, settings, fuzz_minutes, seed, members)
-    expected = read(baseline)
+    expected = read(baseline, settings.target.name)
     if history and history.is_file():
         raise InputError(f"--history takes a folder, and {history} is a file")
     log = start_log(out)
@@ -87,7 +89,8 @@ def merge(
     from difftest.nightly.baseline import read
     from difftest.nightly.night import only_writer
 
-    parts, expected = merging.shards(shards), read(baseline)
+    parts = merging.shards(shards)
+    expected = read(baseline, parts[0].target)
     if any(part.folder and part.folder.resolve() == out.resolve() for part in parts):
         raise InputError(f"--out would overwrite the shard in {out}")
     start_log(out)

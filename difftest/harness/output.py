@@ -36,7 +36,7 @@ def start_log(out: Path) -> Path:
 
 def run_corpus(runner: Runner, pairs: Sequence[Pair], settings: Settings, out: Path) -> Iterator[Record]:
     """Each record is in `records.jsonl` before it is yielded. An earlier file stays until the first is there."""
-    gaps, mode = known_gaps(), "w"
+    gaps, mode = known_gaps(settings.target.name), "w"
     for outcome in runner.each(pairs, settings):
         record = outcome.record
         if (gap := gaps.get(record["case"])) and gap.covers(record):

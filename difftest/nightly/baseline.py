@@ -10,6 +10,7 @@ from difftest.nightly.history import HISTORY, Entry
 from difftest.nightly.runs import Run, filled_records
 from difftest.records.files import as_line
 from difftest.records.schema import Record
+from difftest.targets.target import DEFAULT_TARGET
 
 BASELINE = "baseline.jsonl"
 _RECORD = (
@@ -45,9 +46,13 @@ _LEG_DETAIL = (
 )
 
 
-def read(path: Path | None = None) -> list[Record]:
-    """By default the committed one, which is empty until a run has been accepted."""
-    default = files.committed(BASELINE)
+def committed(target: str) -> Path:
+    return files.committed(BASELINE if target == DEFAULT_TARGET else f"baseline-{target}.jsonl")
+
+
+def read(path: Path | None = None, target: str = DEFAULT_TARGET) -> list[Record]:
+    """By default the target's committed one, which is empty until a run has been accepted."""
+    default = committed(target)
     return filled_records(path or default) if path or default.exists() else []
 
 
@@ -61,7 +66,7 @@ def accept(run: Run, path: Path | None) -> list[Path]:
         raise InputError("that is one shard; accept the run that `difftest merge` makes of them all")
     if path is None and run.manifest.disabled:
         raise InputError("a run with --disable-pass cannot be the committed baseline; name another with --baseline")
-    file = path or files.committed(BASELINE)
+    file = path or committed(run.target)
     earlier = filled_records(file) if file.exists() else []
     if earlier and earlier[0]["target"] != run.target:
         raise InputError(f"{file} is for {earlier[0]['target']}, not {run.target}; name another with --baseline")

@@ -85,7 +85,8 @@ def begin(planned: Manifest, out: Path, seed_was_given: bool) -> tuple[Manifest,
 def run_cases(
     runner: Runner, names: Sequence[str], settings: Settings, out: Path, members: Sequence[Member] = ()
 ) -> Iterator[Record]:
-    gaps, own = known_gaps(), _suite_records(runner, [member for member in members if member.name in names])
+    gaps = known_gaps(settings.target.name)
+    own = _suite_records(runner, [member for member in members if member.name in names])
     corpus = (outcome.record for outcome in runner.each([CORPUS[name] for name in names if name in CORPUS], settings))
     for record in chain(own, corpus):
         if (gap := gaps.get(record["case"])) and gap.covers(record):

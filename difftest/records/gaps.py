@@ -1,4 +1,4 @@
-"""The corpus cases that are known to miss parity."""
+"""The corpus cases that are known to miss parity, on each target."""
 
 import tomllib
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from importlib import resources
 from difftest.errors import InputError
 from difftest.records.schema import AXES, Record
 from difftest.records.status import shortfalls
+from difftest.targets.target import DEFAULT_TARGET, TARGETS
 
 _KINDS = (*AXES, "wrong", "error", "no-reference")
 
@@ -17,6 +18,7 @@ class KnownGap:
     axes: list[str]
     cause: str
     tried: str
+    target: str = DEFAULT_TARGET
 
     def covers(self, record: Record) -> bool:
         """Whether the record falls short, and only in the listed ways."""
@@ -24,11 +26,11 @@ class KnownGap:
         return bool(found) and set(found) <= set(self.axes)
 
 
-def known_gaps() -> dict[str, KnownGap]:
-    return parse((resources.files("difftest.results") / "known-gaps.toml").read_text(encoding="utf-8-sig"))
+def known_gaps(target: str = DEFAULT_TARGET) -> dict[str, KnownGap]:
+    return parse((resources.files("difftest.results") / "known-gaps.toml").read_text(encoding="utf-8-sig"), target)
 
 
-def parse(text: str) -> dict[str, KnownGap]:
+def parse(text: str, target: str = DEFAULT_TARGET) -> dict[str, KnownGap]:
     try:
         gaps = [KnownGap(**entry) for entry in tomllib.loads(text).get("gap", [])]
     except (tomllib.TOMLDecodeError, TypeError) as error:
@@ -36,4 +38,6 @@ def parse(text: str) -> dict[str, KnownGap]:
     for gap in gaps:
         if not gap.axes or not set(gap.axes) <= set(_KINDS):
             raise InputError(f"known-gaps.toml: the axes of {gap.case} must be a list from {', '.join(_KINDS)}")
-    return {gap.case: gap for gap in gaps}
+        if gap.target not in TARGETS:
+            raise InputError(f"known-gaps.toml: the target of {gap.case} must be one of {', '.join(TARGETS)}")
+    return {gap.case: gap for gap in gaps if gap.target == target}
