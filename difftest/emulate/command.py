@@ -44,14 +44,13 @@ def emulate(path: Path, target: str | None, timeout: float | None, tell: Tell) -
     return status if 0 <= status < 256 else 1
 
 
-def _emulated(name: str) -> Target:
-    if not isinstance((target := Target.named(name)).npu, U55):
-        raise InputError(f"the emulated board is a Corstone-300, which cannot have an {target.name}")
-    return target
-
-
 def _elf(path: Path, name: str | None, timeout: float | None, tell: Tell) -> int:
-    firmware, target = Firmware(path), _emulated(name or DEFAULT_TARGET)
+    firmware, target = Firmware(path), Target.named(name or DEFAULT_TARGET)
+    if firmware.address_of("ethosu_init") is not None and not isinstance(target.npu, U55):
+        raise InputError(
+            f"{path} sets the NPU up with ethosu_init, and the emulated Corstone-300 has no registers for an "
+            f"{target.name}. Compile with --runtime c, and emulate the folder"
+        )
     qemu.require_qemu()
     if not any(map(firmware.address_of, CALLS)):
         tell(f"{path} has no function {CALLS[0]}, so it runs without an NPU. Link-time optimisation can hide it.")
@@ -65,7 +64,7 @@ def _elf(path: Path, name: str | None, timeout: float | None, tell: Tell) -> int
 
 def _folder(folder: Path, name: str | None, timeout: float | None, tell: Tell) -> int:
     record = _record(folder)
-    target, prefix = _emulated(name or record["target"]), header.identifier(record["case"])
+    target, prefix = Target.named(name or record["target"]), header.identifier(record["case"])
     program = c_source.read((folder / "model.c").read_bytes())
     qemu.require_qemu()
     with tempfile.TemporaryDirectory(prefix="difftest-firmware-") as work:

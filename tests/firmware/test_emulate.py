@@ -62,6 +62,7 @@ def test_the_reports_that_this_project_began_from_run_as_firmware(runner, tmp_pa
         ("returns_its_state", {}, 4),
         ("cached_frames", {}, 4),
         ("delay_line", {"target": "ethos-u65-256"}, 4),
+        ("cached_frames", {"target": "ethos-u85-256"}, 4),
         ("odd_outputs", {}, 1),
     ],
 )
@@ -135,7 +136,7 @@ def test_what_cannot_be_emulated_is_refused(elf, built, tmp_path, monkeypatch):
     refused(built("plain", "tflm")[0], "Build an ELF file.*cortex_m_corstone_300")
     refused(built("plain", "executorch")[0], "Build an ELF file.*executor_runner")
     refused(built("ranking", "c")[0], "made no program")
-    refused(path := elf(), "cannot have an ethos-u85", "ethos-u85-256")
+    refused(path := elf(), "no registers for an ethos-u85", "ethos-u85-256")
     monkeypatch.setenv("PATH", str(tmp_path))
     refused(path, "apt install qemu-system-arm")
 
