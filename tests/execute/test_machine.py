@@ -8,7 +8,7 @@ from ethosu.vela.ethos_u55_regs.ethos_u55_regs import cmd0, cmd1
 
 from difftest.execute.machine import Machine
 from difftest.execute.npu.scaling import DOUBLE, NATURAL, TRUNCATE, Scale
-from difftest.formats.errors import SimulationError, Unsupported, UnwrittenRead
+from difftest.formats.errors import Illegal, SimulationError, Unsupported, UnwrittenRead
 from difftest.formats.image import Image, Port
 
 # Copies 4 x 4 bytes from address 0 to address 32, as a 1 x 1 average pool.
@@ -44,6 +44,7 @@ def test_each_of_four_tiles_has_its_own_base():
         ({"OFM_HEIGHT_M1": 2}, UnwrittenRead, "4 of the 16 bytes of output 0"),
         ({"OFM_BASE0": 60}, SimulationError, "outside region 1"),
         ({"OFM_BASE0": 2}, Unsupported, "partly overlaps"),
+        ({"OFM_BASE0": 8, "OFM_BLK_HEIGHT_M1": 1}, Illegal, "over rows of its IFM that only a later block reads"),
         ({"ACTIVATION": 16}, UnwrittenRead, "its table .* SHRAM"),
         ({"ACTIVATION": 7}, Unsupported, "activation function 7"),
         ({"ACC_FORMAT": 2}, Unsupported, "accumulator format 2"),

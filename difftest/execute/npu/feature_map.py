@@ -158,11 +158,19 @@ class FeatureMap:
         if self._pieces != ofm._pieces:
             read, written = self._byte_addresses(), ofm._byte_addresses()
             if not np.array_equal(read, written):
-                if np.isin(read, written, kind="table").any():
-                    raise Unsupported(f"an OFM that partly overlaps its {self.name} is not modelled")
-                return
+                if not np.isin(read, written, kind="table").any():
+                    return
+                if self.shape == ofm.shape and in_place and self._is_overrun(read, written):
+                    raise Illegal(f"its OFM lies over rows of its {self.name} that only a later block reads")
+                raise Unsupported(f"an OFM that partly overlaps its {self.name} is not modelled")
         if not in_place:
             raise Illegal(f"it writes over its {self.name} in place, which its later blocks still read")
+
+    def _is_overrun(self, read: np.ndarray, written: np.ndarray) -> bool:
+        """Rows of blocks run from the top down."""
+        height = self._command["OFM_BLK_HEIGHT_M1"] + 1
+        tops = range(height, len(read), height)
+        return any(np.isin(read[top:], written[:top], kind="table").any() for top in tops)
 
     def _states(self) -> Iterator[np.ndarray]:
         size = self.format.dtype.itemsize

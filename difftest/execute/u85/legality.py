@@ -7,7 +7,7 @@ from difftest.execute.npu.feature_map import BRICK
 from difftest.execute.npu.legality import ALIGNMENT, check_aligned, check_shared, check_window
 from difftest.execute.npu.memory import SHRAM
 from difftest.execute.npu.operation import round_up
-from difftest.execute.u85.geometry import AS_IT_IS, U85Geometry
+from difftest.execute.u85.geometry import AS_IT_IS, IN_MEMORY, U85Geometry
 from difftest.formats.commands import Command
 from difftest.formats.errors import Illegal
 from difftest.targets.legality import LONGEST_PADDED_AVERAGE
@@ -21,6 +21,9 @@ def check_operation(operation: U85Geometry, npu: U85) -> None:
     check_window(operation)
     check_shared(operation, npu)
     _check_order(operation)
+    for name in operation.inputs:
+        if operation.storage(name) != IN_MEMORY:
+            raise Illegal(f"{name}_PRECISION puts it outside memory, and only an elementwise operation reads a chain")
     if operation.kind == "resize":
         _check_resize(operation)
     elif operation.uses_array:
