@@ -14,4 +14,5 @@ NAMES = (
     "tiles",
     "prune_channels",
     "coarse_weights",
+    "weight_forms",
 )

@@ -9,8 +9,9 @@ of 8 bits have precision that does no good.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -41,6 +42,25 @@ class _Layer:
     variances: np.ndarray  # of each value, where the later ones are known
     matters: np.ndarray  # the noise at the outputs for unit noise in each channel
 
+    def as_filter(self, values: np.ndarray) -> np.ndarray:
+        return values[:, :, np.argsort(self.order)].reshape(self.nodes[0].weight.shape)
+
+
+class Form(NamedTuple):
+    """What a layer's codes must keep to."""
+
+    scale: np.ndarray | None = None  # of each channel
+    table: np.ndarray | None = None  # the only codes, in order
+    kept: np.ndarray | None = None  # the weights that may be other than zero
+
+
+class Formed(NamedTuple):
+    filters: dict[Node, Filter]
+    noise: float  # that they add at the outputs
+
+
+_Code = Callable[[np.ndarray, int | slice], np.ndarray]  # from the wanted values, at these places, to their codes
+
 
 class Rounder:
     """One run over the samples, after which the weights can be rounded at any price."""
@@ -69,6 +89,24 @@ class Rounder:
             filters |= self._filters(layer, price)
         return replace(self._model, filters=filters)
 
+    def formed(self, index: int, form_of: Callable[[np.ndarray, np.ndarray], Form]) -> Formed:
+        """One of `nodes`. `form_of` is given its weights, and the noise that leaving out each would add."""
+        layer = self._layers[index]
+        weight = layer.nodes[0].weight
+        scale, table, kept = form_of(weight, layer.as_filter(layer.weight**2 * layer.variances))
+        steps = self._floor(layer, plain_scale(weight) if scale is None else scale).astype(np.float32)
+        allowed = None if kept is None else kept.reshape(layer.weight.shape)[:, :, layer.order].transpose(2, 0, 1)
+
+        def code(wanted: np.ndarray, at: int | slice) -> np.ndarray:
+            if table is not None:
+                return table[np.searchsorted((table[1:] + table[:-1]) / 2, wanted)]
+            return np.rint(wanted).clip(-127, 127) * (1 if allowed is None else allowed[at])
+
+        codes = _compensated(layer, steps, code)
+        lost = layer.weight - codes * steps
+        left = lost if layer.feedback is None else lost @ layer.feedback  # which no later weight has made up for
+        return Formed(self._stored(layer, codes, steps), float((left**2 * layer.variances * layer.matters).sum()))
+
     def _layer(self, nodes: list[ops.Conv], windows: list[Windows], matters: np.ndarray) -> _Layer:
         node, rows = nodes[0], sum(each.rows for each in windows)
         covariance = sum(each.covariance * (each.rows / rows) for each in windows)
@@ -92,15 +130,27 @@ class Rounder:
         means = [each.mean[:, None, order].numpy() for each in windows]
         return _Layer(nodes, means, weight, order.numpy(), feedback, variances[:, None].numpy(), matters)
 
-    def _filters(self, layer: _Layer, price: float) -> dict[Node, Filter]:
-        encodings, first = self._model.encodings, layer.nodes[0]
+    def _floor(self, layer: _Layer, wanted: np.ndarray) -> np.ndarray:
+        """The `wanted` step of each channel, unless its bias or its multiplier needs a larger one."""
+        encodings = self._model.encodings
         floors = [finest_scale(node, encodings[node.inputs[0]], encodings[node]) for node in layer.nodes]
-        finest = np.max([plain_scale(first.weight), *floors], 0).reshape(layer.matters.shape)
-        steps, magnitude = _steps(layer, price, finest)
+        return np.max([wanted, *floors], 0).reshape(layer.matters.shape)
+
+    def _filters(self, layer: _Layer, price: float) -> dict[Node, Filter]:
+        steps, magnitude = _steps(layer, price, self._floor(layer, plain_scale(layer.nodes[0].weight)))
         # In the codec's Rice code a larger value is longer, and any but zero has a sign.
         worth = _THRIFT * price / (2 * layer.matters * steps.astype(np.float64) ** 2)
-        codes = _compensated(layer, steps, np.minimum(worth, 1e20).astype(np.float32), math.log2(1 + 1 / magnitude))
-        weight = codes[:, :, np.argsort(layer.order)].reshape(first.weight.shape).astype(np.int8)
+        penalties = (np.minimum(worth, 1e20).astype(np.float32) / layer.variances).transpose(2, 0, 1)
+        bits_a_step = math.log2(1 + 1 / magnitude)
+
+        def code(wanted: np.ndarray, at: int | slice) -> np.ndarray:
+            size = np.abs(wanted) + 0.5 - penalties[at] * bits_a_step
+            return np.copysign(np.floor(np.minimum(size, 127)) * (size >= 1 + penalties[at]), wanted)
+
+        return self._stored(layer, _compensated(layer, steps, code), steps)
+
+    def _stored(self, layer: _Layer, codes: np.ndarray, steps: np.ndarray) -> dict[Node, Filter]:
+        encodings, weight = self._model.encodings, layer.as_filter(codes).astype(np.int8)
         lost, scale = layer.weight - codes * steps, steps.reshape(-1)
         return {
             node: Filter(
@@ -128,17 +178,11 @@ def _steps(layer: _Layer, price: float, finest: np.ndarray) -> tuple[np.ndarray,
     return steps.astype(np.float32), magnitude
 
 
-def _compensated(layer: _Layer, steps: np.ndarray, worth: np.ndarray, bits_a_step: float) -> np.ndarray:
+def _compensated(layer: _Layer, steps: np.ndarray, code: _Code) -> np.ndarray:
     """The codes, value by value. Within a block the errors are passed on one by one, and between blocks at once."""
     exact = np.ascontiguousarray((layer.weight / steps).transpose(2, 0, 1))
-    rate_penalty = (worth / layer.variances).transpose(2, 0, 1)
-
-    def code(wanted: np.ndarray, penalty: np.ndarray) -> np.ndarray:
-        size = np.abs(wanted) + 0.5 - penalty * bits_a_step
-        return np.copysign(np.floor(np.minimum(size, 127)) * (size >= 1 + penalty), wanted)
-
     if layer.feedback is None:
-        return code(exact, rate_penalty).transpose(1, 2, 0)
+        return code(exact, slice(None)).transpose(1, 2, 0)
     codes, errors = np.zeros_like(exact), np.zeros((len(steps), len(exact), steps.shape[1]), np.float32)
     for start in range(0, len(exact), _BLOCK):
         stop = min(start + _BLOCK, len(exact))
@@ -147,6 +191,6 @@ def _compensated(layer: _Layer, steps: np.ndarray, worth: np.ndarray, bits_a_ste
         ).numpy()
         for at in range(start, stop):
             nearby = (layer.feedback[:, None, start:at, at] @ errors[:, start:at])[:, 0]
-            codes[at] = code(exact[at] + passed[:, at - start] + nearby, rate_penalty[at])
+            codes[at] = code(exact[at] + passed[:, at - start] + nearby, at)
             errors[:, at] = exact[at] - codes[at]
     return codes.transpose(1, 2, 0)

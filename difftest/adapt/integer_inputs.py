@@ -5,7 +5,8 @@ a linear layer on the one-hot form of its index. A division rounds down if half 
 
 Cause: both flows leave the cast, the comparison, the arithmetic or the gather on the CPU. A `uint8` or `int16` input
 keeps its type and its bytes. Any other becomes `int8`, or `int16` if its values need that. Arithmetic stays on the CPU
-unless its results are within half of 16 bits' range on the samples.
+unless its results are within half of 16 bits' range on the samples. Where the target can gather, an input that only
+picks rows becomes `int32`.
 """
 
 from collections.abc import Sequence
@@ -50,8 +51,31 @@ def with_integer_inputs(graph: Graph, inputs: Sequence[np.ndarray]) -> Graph:
     return _Rewriter(graph, real, spans).rewritten() if real or any(map(_is_test, graph.outputs)) else graph
 
 
+def with_32_bit_indices(graph: Graph) -> Graph:
+    """For a target that gathers: an input that only picks rows stays an integer, in the type that the NPU reads."""
+
+    def only_picks(node: Node) -> bool:
+        users = graph.users[node]
+        fits = (only_picks(x) if isinstance(x, ops.Reshape) else _picks_by(x, node) for x in users)
+        return bool(users) and node not in graph.outputs and all(fits)
+
+    indices = {node.identity for node in graph.inputs if node.dtype in ("int32", "int64") and only_picks(node)}
+
+    def narrowed(node: Node) -> Node:
+        if node.identity in indices:
+            return replace(node, dtype="int32", request=Request(native=True))
+        return replace(node, dtype=node.inputs[0].dtype) if isinstance(node, ops.Reshape) else node
+
+    return graph.rebuilt(narrowed) if indices else graph
+
+
+def _picks_by(node: Node, indices: Node) -> bool:
+    return isinstance(node, ops.Gather) and node.inputs[1] is indices and node.dtype == "float32"
+
+
 def _is_integer(node: Node) -> bool:
-    return "int" in node.dtype and not isinstance(node, ops.Const)
+    source = node.inputs[0] if isinstance(node, ops.Reshape) else node
+    return "int" in node.dtype and not isinstance(node, ops.Const) and not source.request.native
 
 
 def _is_test(node: Node) -> bool:

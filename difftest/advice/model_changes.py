@@ -50,7 +50,8 @@ class Program(NamedTuple):
 
 def priced_changes(graph: Graph, program: Program, target: Target, bounds: Bounds) -> list[Advice]:
     """`graph` is channels last. Only the passes that the model kept are tried again."""
-    passes = [each for each in PASSES if each.name in program.passes or each.kind in (Kind.LEGALISES, Kind.AVOIDS)]
+    kept = [each for each in PASSES if each.name in program.passes or each.kind in (Kind.LEGALISES, Kind.AVOIDS)]
+    passes = [each.given(target.npu.capabilities) for each in kept]
     pricer, objective = Pricer(passes), Objective(Options(), bounds)
 
     # A retrained model may have no accuracy to spare for coarser weights, so the smaller of both savings is quoted.

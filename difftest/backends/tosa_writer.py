@@ -12,6 +12,7 @@ from difftest.backends.stored import byte_zero_points, with_bytes_read_directly
 from difftest.backends.transposed import Transposed, as_transposed, is_never_stored
 from difftest.ir import ops
 from difftest.ir.node import Node, Origin
+from difftest.ir.resize_steps import steps_of
 from difftest.ir.windows import extent
 from difftest.quantise.calibrate import Quantised
 from difftest.quantise.tables import entries_of
@@ -117,9 +118,9 @@ class TosaWriter:
     # The structure.
 
     def _bits(self, node: Node) -> int:
-        if node in self.model.encodings:
-            return self.model.encodings[node].bits
-        return 8 if node.dtype == "float32" else 32
+        if node.dtype != "float32":
+            return 32
+        return self.model.encodings[node].bits if node in self.model.encodings else 8
 
     def _stored(self, node: Node) -> tuple[int, int]:
         return self._bits(node), self._zero_point(node)
@@ -231,9 +232,9 @@ class TosaWriter:
                 low, high = (list(np.array([end], f"int{bits}").tobytes()) for end in codes)
                 return self._op("CLAMP", inputs, shape, bits, min_val=low, max_val=high, nan_mode=_PROPAGATE)
             case ops.Resize():
-                factor = shape[1] // node.inputs[0].shape[1]
-                sizes = [[2 * factor, 2] * 2, [1 - factor] * 2, [factor - 1] * 2]
-                return self._op("RESIZE", [x, *map(self._sizes, sizes)], shape, bits, mode=ts.ResizeMode.NEAREST)
+                return self._resize(node, x)
+            case ops.Gather():
+                return self._gather(node, *inputs)
             case ops.Standardise():
                 offsets = self._const(self._offsets(node).reshape(*[1] * (node.rank - 1), -1), 32)
                 centred = self._op("SUB", [x, offsets], shape, 32)
@@ -242,7 +243,9 @@ class TosaWriter:
                 product = self._op("MATMUL", [*inputs, *map(self._zero, node.inputs)], shape, 32, "MatMul")
                 return self._rescale(product, shape, (32, 0), self._stored(node), [self._scales_around(node)[1]])
             case ops.Argmax():
-                index = self._op("ARGMAX", inputs, shape[:2], 32, "ArgMax", axis=2, nan_mode=_PROPAGATE)
+                [axis] = node.axes
+                kept = shape[:axis] + shape[axis + 1 :]
+                index = self._op("ARGMAX", inputs, kept, 32, "ArgMax", axis=axis, nan_mode=_PROPAGATE)
                 return self._op("RESHAPE", [index, self._sizes(shape)], shape, 32)
         return self._elementwise(node, inputs)
 
@@ -257,6 +260,23 @@ class TosaWriter:
         fields: dict[str, Any] = {"nan_mode": _PROPAGATE} if isinstance(node, ops.Extremum) else {}
         result = self._op(node.op.upper(), operands, node.shape, 32, **fields)
         return self._rescale(result, node.shape, (32, 0), self._stored(node), [last])
+
+    def _resize(self, node: ops.Resize, x: str) -> str:
+        bits, rows, columns = self._bits(node), steps_of(node, 1), steps_of(node, 2)
+        sizes = [*rows[:2], *columns[:2]], [rows.offset, columns.offset], [rows.border, columns.border]
+        operands, total = [x, *map(self._sizes, sizes)], 32 if bits == 8 else 48
+        if node.mode == "nearest":
+            return self._op("RESIZE", operands, node.shape, bits, mode=ts.ResizeMode.NEAREST)
+        blended = self._op("RESIZE", operands, node.shape, total, mode=ts.ResizeMode.BILINEAR)
+        return self._rescale(blended, node.shape, (total, 0), (bits, 0), [1 / (rows.unit * columns.unit)])
+
+    def _gather(self, node: ops.Gather, x: str, indices: str) -> str:
+        def reshaped(name: str, shape: Sequence[int], bits: int) -> str:
+            return self._op("RESHAPE", [name, self._sizes(shape)], shape, bits)
+
+        bits, (rows, depth), count = self._bits(node), node.inputs[0].shape, node.inputs[1].size
+        operands = [reshaped(x, (1, rows, depth), bits), reshaped(indices, (1, count), 32)]
+        return reshaped(self._op("GATHER", operands, (1, count, depth), bits), node.shape, bits)
 
     def _fitted(self, node: ops.Windowed, x: str) -> tuple[str, list[int]]:
         """TOSA wants the last window to end exactly where the padded input does."""

@@ -43,6 +43,7 @@ class Request:
     depth: float | None = None  # a difference, whose first operand may saturate so far below its second
     by_convolution: bool = False  # a sum that the MAC array is to compute
     unshared: bool = False  # a concatenation whose parts keep their own encodings
+    native: bool = False  # an operator that the target has, though not every NPU does
 
     def __bool__(self) -> bool:
         return self != NO_REQUEST

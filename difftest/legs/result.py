@@ -48,6 +48,8 @@ class LegResult:
             fault = Fault.NO_PROGRAM
         elif self.validation.is_wrong or self.validation.accuracy is None:
             fault = Fault.WRONG
+        elif leg["partitions"] and leg["executed_by"] in ("tosa", "tflite"):
+            fault = Fault.UNEXECUTED
         elif leg.get("missing_kernels"):
             fault = Fault.MISSING_KERNEL
         figures = leg["cycles"], leg["sram_bytes"], leg["ram_bytes"], leg["file_bytes"], leg["stream_cycles"]

@@ -99,7 +99,7 @@ def _attempts(search: Search, samples: Samples) -> Iterator[tuple[LegResult, Can
             yield _explained(partial(with_stock_quantiser, graph, *compiling), candidate, search), None
         if _as_promised(result, candidate, search):
             return
-        if result.evaluation.cost.fault < Fault.WRONG and (cause := search.effort.stop_cause()):
+        if result.evaluation.cost.fault < Fault.UNEXECUTED and (cause := search.effort.stop_cause()):
             search.left_undone(Undone("another candidate", cause))
             return
         stage.enter("search")
@@ -119,7 +119,7 @@ def _may_be_spoilt(result: LegResult, candidate: Candidate, search: Search) -> b
     """An edit adds a few commands, which can break a budget of flash."""
     if result.leg["stage"] == REFUSED or not (result.leg["error"] or result.edits):
         return False
-    return result.evaluation.cost.fault >= Fault.WRONG or not _fits(result, candidate, search)
+    return result.evaluation.cost.fault >= Fault.UNEXECUTED or not _fits(result, candidate, search)
 
 
 def _spoilt_by(result: LegResult) -> str:
@@ -132,7 +132,7 @@ def _fits(result: LegResult, candidate: Candidate, search: Search) -> bool:
 
 def _as_promised(result: LegResult, candidate: Candidate, search: Search) -> bool:
     (cost, accuracy, _), promised = result.evaluation, candidate.evaluation.cost
-    if cost.fault >= Fault.WRONG or accuracy is None or (cost.cpu_ops and not promised.cpu_ops):
+    if cost.fault >= Fault.UNEXECUTED or accuracy is None or (cost.cpu_ops and not promised.cpu_ops):
         return False
     pairs = zip(accuracy.score.own.values(), candidate.accuracy.score.own.values(), strict=True)
     is_accurate = all(lead(made.noise, planned.noise).most >= -_PROMISED_DB for made, planned in pairs)
@@ -149,6 +149,7 @@ def _explained(attempt: Callable[[], LegResult], candidate: Candidate, search: S
     for name, cycles in result.edits.items():
         journal.keep(name, [], gain=decisions.of_edit(name, cycles))
     leg: Leg = {**result.leg, **decisions.of_journal(journal)}
+    leg["declined"] += decisions.of_weight_forms(search.form_trials, leg["kept"])
     plain = candidate.plain or candidate
     if tried := [each for each in search.proposed if each.plain and each.plain.model is plain.model]:
         leg["trade_off"] = [

@@ -10,8 +10,8 @@ _ORDER = """
     share_repeats keep_activations fold_pads unjoin crop_unread shallow_masks rank_four strided_slices
     unroll_recurrent softmax_of_two wide_softmax wide_norms fold_scales dead_channels swap_axes
     sum_phases merge_skips merge_layers one_table divide_by_table arithmetic_select prelu_as_maximum
-    join_convolutions shuffle_as_convolution polyphase_deconvolution resize_as_convolution
-    sampling_as_product argmax_on_npu
+    join_convolutions shuffle_as_convolution polyphase_deconvolution native_operators
+    resize_as_convolution sampling_as_product argmax_on_npu
     split_pools staged_reductions pad_operands products_as_convolutions scales_as_depthwise
     gather_taps fold_width unfold_width fold_rows fold_dilation chain_folds legal_convolutions borders_at_source
     slices_and_joins split_heavy_heads isolate_windows fuse_activations sums_by_convolution pack_lanes share_views

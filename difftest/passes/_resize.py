@@ -7,6 +7,7 @@ import numpy as np
 
 from difftest.ir import build, ops
 from difftest.ir.node import Node
+from difftest.ir.resize_steps import source_positions
 from difftest.passes._parts import conv_at, copied, moving
 
 _WIDEST_DENSE = 512
@@ -56,19 +57,6 @@ class Phases(NamedTuple):
             return copied(build.concat([blended(row, phase[None]) for phase in columns], 3))
 
         return [apart(row) if form == "apart" else blended(row, columns) for row in rows]
-
-
-def source_positions(node: ops.Resize, axis: int) -> np.ndarray:
-    """Where in the input each output pixel lies."""
-    before, after = node.inputs[0].shape[axis], node.shape[axis]
-    index = np.arange(after)
-    if node.mode == "nearest":
-        return (
-            np.floor(index.astype(np.float32) * np.float32(before / after))
-            if after % before
-            else index // (after // before)
-        )
-    return index * (before - 1) / max(after - 1, 1) if node.align_corners else (index + 0.5) * before / after - 0.5
 
 
 def _blend(node: ops.Resize, axis: int) -> np.ndarray | None:

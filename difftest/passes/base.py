@@ -2,12 +2,15 @@
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
+from functools import partial
+from inspect import signature
 
 from difftest.ir.graph import Graph
 from difftest.ir.node import Node
 from difftest.ir.verify import verify
+from difftest.targets.capabilities import Capabilities
 
 # One rewrite of a site: a replacement for the matched node, for several nodes, or for the whole graph.
 Candidate = Node | Mapping[Node, Node] | Graph
@@ -39,6 +42,12 @@ class Pass:
     always: bool = False  # a fold that even the careful search takes without measuring
     rounds_anew: bool = False  # its weights are products that must be rounded, so its noise is measured at each site
     rival: "Pass | None" = None  # a later pass, to which it leaves the sites where that one gains more
+
+    def given(self, capabilities: Capabilities) -> "Pass":
+        """A rule that depends on the target takes `capabilities`. Without them it keeps to what every NPU can do."""
+        if "capabilities" not in signature(self.rule).parameters:
+            return self
+        return replace(self, rule=partial(self.rule, capabilities=capabilities))  # type: ignore[call-arg]
 
 
 def rewrite(

@@ -56,8 +56,9 @@ class Calibration:
             self._channels[node] = Channels(*(each.nan_to_num(0, 0, 0).numpy() for each in (means, variances)))
         if node in self._readers:
             # An argmax only compares the winners with their nearest rivals.
-            ranked = all(reader is not None and isinstance(reader, ops.Argmax) for reader in self._readers[node])
-            self._tails[node] = _tails(value.amax(-1) if ranked else value)
+            axes = {x.axes[0] - x.rank if isinstance(x, ops.Argmax) else None for x in self._readers[node]}
+            axis = axes.pop() if len(axes) == 1 else None
+            self._tails[node] = _tails(value if axis is None else value.amax(axis))
         if node.request.depth is not None and self._readers.get(node.inputs[0]) == [node]:
             self._tails[node.inputs[0]] = _tails(torch.maximum(operands[0], operands[1] - node.request.depth))
         return value

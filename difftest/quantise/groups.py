@@ -10,7 +10,7 @@ from difftest.ir.graph import Graph
 from difftest.ir.node import Node
 from difftest.quantise.joins import unshared_joins
 from difftest.quantise.widths import bits_of
-from difftest.targets.legality import selects, works_on_codes
+from difftest.targets.legality import averages, selects, works_on_codes
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def groups_of(graph: Graph) -> list[Group]:
             links.add_edge(node, named.setdefault((node.request.scale, bits[node]), node))
         if node in negations:
             links.add_edge(node, node.inputs[0], negates=True)
-        elif (selects(node) or isinstance(node, ops.AvgPool)) and node not in unshared:
+        elif (selects(node) or averages(node)) and node not in unshared:
             links.add_edges_from((node, x) for x in node.inputs if x.dtype == "float32")
         elif isinstance(node, ops.Add | ops.Sub) and bits[node.inputs[0]] == 16 and _can_share(*node.inputs):
             # Then even an unpatched ExecuTorch writes a sum that Vela can fuse.

@@ -7,7 +7,9 @@ from difftest.ir.encoding import Encoding
 from difftest.ir.graph import Graph
 from difftest.ir.node import Node, Request
 from difftest.quantise.joins import unshared_joins
-from difftest.targets.legality import is_primitive, selects
+from difftest.targets.legality import averages, is_primitive, selects
+
+_NARROW = ops.Matmul | ops.Argmax | ops.Abs | ops.Gather
 
 
 def wide(node: Node) -> Node:
@@ -29,7 +31,7 @@ def reads_narrow(node: Node) -> bool:
     """A table of steps is interpolated only where it asks to be, since it may have a jump."""
     if isinstance(node, ops.Table | ops.FloatEnd):
         return node.request.bits != 16
-    return not is_primitive(node) or isinstance(node, ops.Matmul | ops.Argmax | ops.Abs) or node.request.narrow
+    return not is_primitive(node) or isinstance(node, _NARROW) or node.request.narrow
 
 
 def bits_of(graph: Graph) -> dict[Node, int]:
@@ -53,11 +55,7 @@ def _result_bits(node: Node, operands: list[int]) -> int:
         return 8
     if sets_width(node):
         return node.request.bits or 8
-    return (
-        max(operands, default=8)
-        if isinstance(node, ops.Lookup) or selects(node) or isinstance(node, ops.AvgPool)
-        else 8
-    )
+    return max(operands, default=8) if isinstance(node, ops.Lookup) or _shares(node) else 8
 
 
 def _with_given_encodings(graph: Graph) -> Graph:
@@ -92,7 +90,7 @@ def _with_given_encodings(graph: Graph) -> Graph:
 
 
 def _shares(node: Node) -> bool:
-    return selects(node) or isinstance(node, ops.AvgPool)
+    return selects(node) or averages(node)
 
 
 def _copy(x: Node, bits: int, reader: Node) -> Node:

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from difftest.backends.vela_pool import Crashed
-from difftest.records.schema import Change, KeptPass, Leg
+from difftest.records.schema import Change, DeclinedPass, KeptPass, Leg
 from difftest.report.words import counted
-from difftest.search.journal import Blunt, Dearer, Journal, Kept, Undone
+from difftest.search.journal import Blunt, Dearer, FormTrial, Journal, Kept, Undone
 
 _DOES = {
     "integer_inputs": "takes integers to the NPU as they are",
@@ -43,6 +43,27 @@ def of_journal(journal: Journal) -> Leg:
             if place not in journal.kept.get(name, Kept()).places
         ],
     }
+
+
+def of_weight_forms(trials: Sequence[FormTrial], kept: Sequence[KeptPass]) -> list[DeclinedPass]:
+    """What each form that the program does not have came to."""
+    used = next((each["gain"] for each in kept if each["name"] == "weight_forms"), "")
+    return [
+        {"name": "weight_forms", "module": each.form, "reason": _why_not(each)}
+        for each in trials
+        if each.form not in used
+    ]
+
+
+def _why_not(trial: FormTrial) -> str:
+    if not trial.faster_layers:
+        return "no layer runs faster in this form"
+    if not trial.layers:
+        return f"{counted(trial.faster_layers, 'layer')} would run faster, but accuracy would be out of bounds"
+    fits = f"accuracy allows it in {counted(trial.layers, 'layer')}"
+    if trial.cycles_saved > 0:
+        return f"{fits}, where it saves {trial.cycles_saved:,} cycles, but another use of that accuracy gains more"
+    return f"{fits}, which leaves the program {-trial.cycles_saved:,} cycles slower than coarser weights do"
 
 
 def of_edit(name: str, cycles: int) -> str:

@@ -24,7 +24,7 @@ _MOST_PASSES = 2
 _MOST_ADVICE = 2
 _WIDE = 110
 _LEAST_SAVING = 0.03
-_TRADES = ("coarse_weights", "prune_channels", "widen")  # These cost something, so they come first.
+_TRADES = ("coarse_weights", "weight_forms", "prune_channels", "widen")  # These cost something, so they come first.
 
 
 def show_run(console: Console, records: Sequence[Record]) -> None:

@@ -14,7 +14,7 @@ from difftest.passes.base import Pass
 from difftest.search import thresholds
 from difftest.search.effort import Effort, Exhausted
 from difftest.search.goals import Bounds, Options
-from difftest.search.journal import Journal, Undone
+from difftest.search.journal import FormTrial, Journal, Undone
 from difftest.search.judge import Candidate, Judge
 from difftest.search.local_noise import NoiseMeter
 from difftest.search.objective import Fault, Objective, Rank
@@ -56,6 +56,7 @@ class Search:
         self.judge.objective = replace(self.objective, aim_db=self._aim_db())
         self.proposed: list[Candidate] = []
         self.undone: list[Undone] = []
+        self.form_trials: list[FormTrial] = []
 
     @property
     def objective(self) -> Objective:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from difftest.adapt.integer_inputs import with_32_bit_indices
 from difftest.ir.batches import inputs_for
 from difftest.ir.feedback import has_feedback
 from difftest.ir.graph import Graph
@@ -20,12 +21,13 @@ from difftest.search.goals import Bounds, Options
 from difftest.search.journal import Journal
 from difftest.search.judge import Candidate
 from difftest.search.objective import Fault, Objective
-from difftest.search.steps import order, precision, prune, rewrite, tiles, weights
+from difftest.search.steps import forms, order, precision, prune, rewrite, tiles, weights
 from difftest.targets.target import Target
 
 REWRITES = [
     Step("careful rewrites", rewrite.carefully, 25, time_share=0.3),
     Step("leaving out a pass", rewrite.without_a_pass, 15, time_share=0.3),
+    Step("other forms of an operator", rewrite.with_another_form, 15, time_share=0.3),
     Step("sharper rewrites", rewrite.sharpened, 15, time_share=0.3),
 ]
 REFINEMENTS = [
@@ -37,6 +39,7 @@ REFINEMENTS = [
 TRADES = [
     Step("cheap 16-bit tensors", precision.cheaply_widened, 15),
     Step("coarser weights", weights.coarser, 80),
+    Step("faster forms of weights", forms.faster_forms, 80),
     Step("fewer channels", prune.fewer_channels, 80),
 ]
 
@@ -50,17 +53,20 @@ def start(
     time_limit: float | None = None,
 ) -> Search:
     effort, disabled, journal = Effort(options.effort, time_limit), set(options.disabled), Journal()
+    capabilities = target.npu.capabilities
     if options.keep_io:
         disabled.add("channels_last_io")
     if graph.keeps_roundings:
         disabled.add("sums_by_convolution")  # Its two weights only come near the ratio of the model's scales.
     graph = replace(graph, states=samples.fit.loop.pairs if samples.fit.loop else ())
+    if capabilities.gathers and disabled.isdisjoint(("integer_inputs", "native_operators")):
+        graph = with_32_bit_indices(graph)
     graph = cancel_transposes(rewrite.adapted(graph, "integer_inputs", samples, options, journal))
     graph = with_open_ranges(graph, inputs_for(graph, samples.fit))
     may_change_weights = samples.are_real and not graph.came_quantised and "coarse_weights" not in disabled
     objective = Objective(options, bounds, samples.task, samples.report_draws)
     objective = replace(objective, may_change_weights=may_change_weights, keeps_reference_ranges=has_all_ranges(graph))
-    passes = [each for each in PASSES if each.name not in disabled]
+    passes = [each.given(capabilities) for each in PASSES if each.name not in disabled]
     return Search(graph, journal, passes, samples, target, objective, effort)
 
 
@@ -76,6 +82,7 @@ def candidates(search: Search) -> Iterator[Candidate]:
             good_db = _good_db(search, rewritten)
             search.judge.objective = replace(search.objective, good_db=good_db)
             search.proposed.clear()
+            search.form_trials.clear()
             refined = search.improved(order.in_best_order(search, rewritten), REFINEMENTS)
             if search.objective.may_change_weights:  # What was won beyond need may then be spent.
                 search.judge.objective = replace(search.objective, good_db=min(good_db, thresholds.LEAST_SPENT_DB))

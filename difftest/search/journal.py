@@ -28,6 +28,15 @@ class Blunt(NamedTuple):
     """A rewrite that was to win accuracy did not rank better."""
 
 
+class FormTrial(NamedTuple):
+    """What one form of the weights came to, against the best program without any."""
+
+    form: str
+    faster_layers: int  # that run faster in it
+    layers: int = 0  # that can have it within the bounds on accuracy
+    cycles_saved: int = 0
+
+
 class Undone(NamedTuple):
     step: str
     cause: Literal["effort", "time limit", "interrupt", "few samples", "inexact", "error"]

@@ -19,8 +19,9 @@ from difftest.search.margins import Forecast, covers, forecast
 class Fault(IntEnum):
     NONE = 0
     MISSING_KERNEL = 1
-    WRONG = 2
-    NO_PROGRAM = 3
+    UNEXECUTED = 2  # The simulator refused its stream, so it may be wrong.
+    WRONG = 3
+    NO_PROGRAM = 4
 
 
 class Cost(NamedTuple):

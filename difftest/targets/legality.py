@@ -1,4 +1,7 @@
-"""The operators that ExecuTorch and Vela put on the NPU, correctly, as they stand. Passes rewrite the rest."""
+"""The operators that ExecuTorch and Vela put on the NPU, correctly, as they stand. Passes rewrite the rest.
+
+These are the same for every NPU. Where a target's capabilities reach further, a pass marks the operator as native.
+"""
 
 import math
 from collections.abc import Sequence
@@ -7,7 +10,9 @@ import numpy as np
 
 from difftest.ir import ops
 from difftest.ir.node import Node
+from difftest.ir.resize_steps import fits_tosa
 from difftest.ir.windows import pool_padding
+from difftest.targets.capabilities import COMMON
 
 LANES = 16  # The NPU computes and stores channels in blocks of so many.
 LONGEST_AXIS = 65536
@@ -19,7 +24,6 @@ LONGEST_POOL = 256
 LONGEST_PADDED_AVERAGE = 8
 LONGEST_STRIDE = 3
 WIDEST_DILATION = 2
-MOST_ARGMAX_CLASSES = 127
 HIGHEST_RANK = 6
 # Vela makes one operation for each output pixel of a long stride, and takes minutes to compile thousands.
 MOST_UNROLLED = 256
@@ -41,6 +45,8 @@ def _picks(node: Node) -> bool:
 def is_primitive(node: Node) -> bool:
     if isinstance(node, ops.Input | ops.Const):
         return True
+    if isinstance(node, ops.Gather):
+        return node.request.native and _is_primitive_gather(node)
     if (
         any(each.dtype != "float32" for each in node.inputs)
         or max(each.rank for each in (node, *node.inputs)) > HIGHEST_RANK
@@ -52,13 +58,16 @@ def is_primitive(node: Node) -> bool:
             return _is_primitive_conv(node)
         case ops.Pool():
             return _is_primitive_pool(node)
+        case ops.Resize() if node.request.native:
+            return fits_tosa(node)
         case ops.Resize():
             factors = {node.shape[axis] / x.shape[axis] for axis in (1, 2)}
             return node.mode == "nearest" and x.shape[0] == 1 and factors in ({2}, {4}, {8}) and x.size > x.shape[3]
         case ops.Matmul():
             return x.rank == 3 and x.shape[0] == node.inputs[1].shape[0]
         case ops.Argmax():
-            return x.rank == 3 and node.axes == (2,) and 1 < x.shape[2] <= MOST_ARGMAX_CLASSES
+            is_common = node.axes == (2,) and x.shape[-1] <= COMMON.most_argmax_classes
+            return x.rank == 3 and x.shape[node.axes[0]] > 1 and (is_common or node.request.native)
         case ops.Slice():
             return set(node.steps) == {1} and x.rank <= 4
         case ops.Pad():  # Vela dies on a higher rank.
@@ -82,8 +91,17 @@ def is_primitive(node: Node) -> bool:
 
 def selects(node: Node) -> bool:
     """A convolution that only moves values says so in its request."""
+    if averages(node):
+        return False
     is_picked = _picks(node) and node.dtype == "float32"
     return isinstance(node, ops.Selecting | ops.Gather | ops.Where) or is_picked or node.request.selects
+
+
+def averages(node: Node) -> bool:
+    """It keeps its input's encoding, but computes with every value, so none of them may saturate."""
+    return isinstance(node, ops.AvgPool) or (
+        isinstance(node, ops.Resize) and node.request.native and node.mode != "nearest"
+    )
 
 
 def fits_padding(padding: Sequence[int]) -> bool:
@@ -102,6 +120,14 @@ def is_too_heavy(conv: ops.Conv) -> bool:
 
 def _unrolls_too_far(node: ops.Windowed) -> bool:
     return max(node.stride) > LONGEST_STRIDE and math.prod(node.shape[:3]) > MOST_UNROLLED
+
+
+def _is_primitive_gather(node: ops.Gather) -> bool:
+    """Rows of a matrix, by 32-bit indices that firmware supplies."""
+    x, indices = node.inputs
+    is_given = isinstance(indices, ops.Input) and indices.dtype == "int32"
+    fits = max(*x.shape, indices.size) <= LONGEST_AXIS and node.rank <= HIGHEST_RANK
+    return is_given and fits and x.dtype == "float32" and x.rank == 2 and node.axis == 0
 
 
 def _is_primitive_conv(node: ops.Conv) -> bool:

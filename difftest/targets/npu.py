@@ -4,7 +4,9 @@ The figures are Arm's, from the tables in Vela 5.2.0's `regor/architecture/ethos
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
+
+from difftest.targets.capabilities import COMMON, Capabilities
 
 LARGEST_BLOCK = (32, 64, 128)  # rows, columns, channels, on a U55
 LARGEST_SUB_KERNEL = 8  # A larger kernel takes several passes over its input.
@@ -18,6 +20,8 @@ QUEUED_OPERATIONS = 2
 
 @dataclass(frozen=True)
 class Npu:
+    capabilities: ClassVar[Capabilities] = COMMON
+
     name: str
     cores: int  # Each decodes a stream of weights of its own.
     bus_bytes: int
@@ -74,6 +78,15 @@ class OutputRates(NamedTuple):
 
 @dataclass(frozen=True)
 class U85(Npu):
+    capabilities: ClassVar[Capabilities] = Capabilities(
+        resizes=True,
+        gathers=True,
+        chains=True,
+        most_argmax_classes=32768,
+        argmax_across_channels=True,
+        weight_forms=("4-bit tables", "2-bit tables", "2:4 sparsity"),
+    )
+
     micro_blocks: tuple[tuple[int, int, int], ...]  # Each operation chooses one.
     input_bytes: int
     sum_bytes: int

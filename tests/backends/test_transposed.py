@@ -6,42 +6,24 @@ import pytest
 from difftest.backends.fused_rescales import compile_fused
 from difftest.backends.stored import describe_io
 from difftest.backends.streams.editing import NO_EDITS, finished
-from difftest.backends.tosa_writer import TosaWriter
 from difftest.backends.vela import compile_model
 from difftest.execute.machine import Machine
 from difftest.execute.tosa import run_tosa
 from difftest.ir import build, ops
-from difftest.ir.graph import Graph
 from difftest.ir.node import Request
 from difftest.legs import by_executorch
-from difftest.passes import PASSES
 from difftest.passes.legalise import polyphase_deconvolution
-from difftest.passes.required import legalised
-from difftest.quantise.calibrate import Calibration
-from difftest.quantise.ranges import EXTREMES
 from difftest.search.goals import Options
 from difftest.targets.npu import NPUS
 from difftest.targets.target import Target
+
+from .programs import quantised, tosa_of
 
 
 def native(x, weight, padding=(0, 0, 0, 0)):
     deconv = build.deconv(x, weight, np.linspace(-1, 1, len(weight)), (2, 2), padding)
     [conv] = polyphase_deconvolution._with_zeros_between(deconv)
     return conv
-
-
-def quantised(x, y):
-    graph = legalised(Graph.of([x], [y]), PASSES)
-    return Calibration(graph, [np.random.default_rng(0).normal(size=(2, *x.shape)).astype("f")]).quantise(EXTREMES)
-
-
-def tosa_of(model):
-    writer = TosaWriter(model)
-    for node in model.graph.nodes:
-        if node.inputs:
-            writer.add(node)
-    writer.add_output(model.graph.outputs[0])
-    return writer.serialised()
 
 
 def drawn(rng):

@@ -269,7 +269,7 @@ def staged_reductions(draw):
 
 @site
 def argmax_on_npu(draw):
-    x = any_tensor(draw)
+    x = one_of(draw, any_tensor(draw), any_tensor(draw), tensor(3, 200, 2))
     indices = build.reshape(build.reduce(ops.Argmax, tensor(2, 12, 5), [2]), (2, 3, 4))
     reduced = build.reduce(one_of(draw, ops.Argmax, ops.Argmin), x, [between(draw, 0, x.rank - 1)])
     return one_of(draw, reduced, reduced, build.permute(indices, one_of(draw, (2, 0, 1), (0, 2, 1))))
@@ -308,6 +308,15 @@ def resize_as_convolution(draw):
     x, mode = image(draw, one_of(draw, None, None, 16), most=9), one_of(draw, "nearest", "bilinear")
     size = [one_of(draw, n * between(draw, 1, 5), (n - 1) * 2 + 1, between(draw, 1, 20)) for n in x.shape[1:3]]
     return build.resize(x, size, mode, mode == "bilinear" and draw(st.booleans()))
+
+
+@site
+def native_operators(draw):
+    if draw(st.booleans()):
+        return resize_as_convolution(draw)
+    x = tensor(*draw(st.lists(st.integers(2, 5), min_size=1, max_size=4)))
+    indices = build.reshape(ops.Input((), (1, 6), dtype="int32"), one_of(draw, (1, 6), (6,), (2, 3)))
+    return ops.Gather((x, indices), axis=between(draw, 0, x.rank - 1))
 
 
 @site

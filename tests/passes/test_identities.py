@@ -16,6 +16,7 @@ from difftest.passes.base import Decline, applied
 from difftest.passes.required import legalised
 from difftest.quantise.widths import match_widths
 from difftest.targets.legality import is_primitive
+from difftest.targets.npu import U85
 
 from .sites import SITES
 
@@ -23,6 +24,11 @@ from .sites import SITES
 def results(graph, inputs):
     outputs = run(graph, transposed(inputs, graph.input_permutations))
     return transposed(outputs, [np.argsort(order) for order in graph.output_permutations])
+
+
+def sample(x, rng):
+    size = 2, *x.shape
+    return (rng.normal(size=size) if x.dtype == "float32" else rng.integers(2, size=size)).astype(x.dtype)
 
 
 def rewrites(each, graph):
@@ -33,20 +39,25 @@ def rewrites(each, graph):
             continue
 
 
-@pytest.mark.parametrize("each", PASSES, ids=lambda each: each.name)
+def with_its_passes(each):
+    """A pass that depends on the target is tried with all that any NPU can do."""
+    able = each.given(U85.capabilities)
+    passes = PASSES if able is each else [other.given(U85.capabilities) for other in PASSES]
+    return pytest.param(able, passes, id=each.name)
+
+
+@pytest.mark.parametrize(("each", "passes"), map(with_its_passes, PASSES))
 @given(data=st.data())
-def test_the_float_function_is_unchanged(each, data):
+def test_the_float_function_is_unchanged(each, passes, data):
     made = SITES[each.name](data.draw)
     outputs = [made] if isinstance(made, Node) else made
     graph = Graph.of([node for node in ancestors(outputs) if isinstance(node, ops.Input)], outputs)
     rewritten = list(rewrites(each, graph))
     assume(rewritten)
-    inputs = [
-        np.random.default_rng(i).normal(size=(2, *x.shape)).astype(np.float32) for i, x in enumerate(graph.inputs)
-    ]
+    inputs = [sample(x, np.random.default_rng(i)) for i, x in enumerate(graph.inputs)]
     expected = results(graph, inputs)
     for candidate in rewritten:
-        finished = verify(match_widths(legalised(verify(candidate), PASSES)))
+        finished = verify(match_widths(legalised(verify(candidate), passes)))
         assert [node for node in finished.nodes if node.dtype == "float32" and not is_primitive(node)] == []
         for version in (candidate, finished):
             for got, want in zip(results(version, inputs), expected, strict=True):

@@ -13,7 +13,7 @@ from difftest.targets.target import Target
 def search_of():
     """Starts a search of a graph in this process, on normal samples. By default no accuracy is asked of it."""
 
-    def start(graph, bounds=None, count=8, are_real=False, time_limit=None, sliced=False, **options):
+    def start(graph, bounds=None, count=8, are_real=False, time_limit=None, sliced=False, target=None, **options):
         def batch(seed):
             random = [np.random.default_rng(seed + index) for index in range(len(graph.inputs))]
             inputs = [
@@ -25,6 +25,6 @@ def search_of():
         slices = [Slice(index, np.ones(x.shape, bool)) for index, x in enumerate(graph.outputs) if sliced or are_real]
         samples = Samples(batch(10), batch(20), batch(30), slices, are_real=are_real).for_search()
         asked = Options(keep_io=True, **options), bounds or Bounds(sqnr_db=())
-        return driver.start(graph, samples, Target.named(), *asked, time_limit)
+        return driver.start(graph, samples, target or Target.named(), *asked, time_limit)
 
     return start

@@ -1,6 +1,7 @@
 """Operators of our own, which reach TOSA as they are.
 
 ExecuTorch has tables only for the functions that it knows by name, and rescales by channel only after a convolution.
+Its gathers come with casts and transposes.
 """
 
 import torch
@@ -25,6 +26,10 @@ _library.impl("table", lambda x, entries: torch.empty_like(x), "Meta")
 _library.define("standardise(Tensor x, Tensor offset, float[] scales, int zero, int bits) -> Tensor")
 _library.impl("standardise", _standardise, "CPU")
 _library.impl("standardise", lambda x, *rest: torch.empty_like(x, dtype=getattr(torch, f"int{rest[-1]}")), "Meta")
+_library.define("gather(Tensor x, Tensor indices) -> Tensor")
+_library.impl("gather", lambda x, indices: x[:, indices[0].long()], "CPU")
+_library.impl("gather", lambda x, indices: x.new_empty((*indices.shape, x.shape[2])), "Meta")
 
+GATHER = torch.ops.difftest.gather.default
 TABLE = torch.ops.difftest.table.default
 STANDARDISE = torch.ops.difftest.standardise.default

@@ -12,7 +12,7 @@ import torch.ao.quantization.fx._decomposed
 from torch.export import ExportedProgram
 
 from difftest.backends.executorch import patches
-from difftest.backends.executorch.custom_ops import STANDARDISE, TABLE
+from difftest.backends.executorch.custom_ops import GATHER, STANDARDISE, TABLE
 from difftest.backends.executorch.to_fx import Writer, as_program
 from difftest.backends.stored import byte_zero_points, is_npu_index, is_unsigned, stored_dtype, with_bytes_read_directly
 from difftest.backends.sums import with_sums_expanded
@@ -115,7 +115,7 @@ class _Emitter:
         if isinstance(node, ops.Reshape):
             return aten.view_copy.default(x, list(node.shape))
         if isinstance(node, ops.Argmax):
-            index = aten.argmax.default(x, 2)
+            index = aten.argmax.default(x, node.axes[0])
             return aten.view_copy.default(aten._to_copy.default(index, dtype=torch.int32), list(node.shape))
         assert encoding is not None
         match node:
@@ -147,6 +147,10 @@ class _Emitter:
                     x if isinstance(node, ops.Resize) else _read_part(node, x, node.inputs[0].shape, node.padding[::2])
                 )
                 return self._channels_first(node, read, lambda real: _windowed(node, real))
+            case ops.Gather():
+                indices = aten.view_copy.default(self.values[node.inputs[1]], [1, -1])
+                rows = GATHER(aten.view_copy.default(x, [1, *node.inputs[0].shape]), indices)
+                return aten.view_copy.default(rows, list(node.shape))
             case ops.Lookup():
                 return TABLE(x, self.writer.constant(entries_of(node, self.model.encodings[node.inputs[0]], encoding)))
             case ops.Standardise():
@@ -220,6 +224,8 @@ def _read_part(node: ops.Windowed, x: Any, shape: Sequence[int], margins: Sequen
 
 
 def _windowed(node: ops.Pool | ops.Resize, x: Any) -> Any:
+    if isinstance(node, ops.Resize) and node.mode != "nearest":
+        return aten.upsample_bilinear2d.vec(x, list(node.shape[1:3]), node.align_corners, None)
     if isinstance(node, ops.Resize):
         return aten.upsample_nearest2d.vec(x, list(node.shape[1:3]), None)
     form = pool_padding(node)

@@ -1,31 +1,47 @@
-"""Argmax and argmin along the last axis of a rank-3 tensor, with 32-bit indices.
+"""Argmax and argmin along the last axis of a rank-3 tensor, or where the target can, the middle one.
 
 Identity: an argmax along any axis is one along the last after a transpose; argmin(x) = argmax(-x).
 
-Cause: the partitioner refuses PyTorch's 64-bit indices, and Vela only takes this one form.
+Cause: the partitioner refuses PyTorch's 64-bit indices, so these have 32 bits. Vela takes only these forms.
 """
+
+import math
 
 from difftest.ir import build, ops
 from difftest.ir.graph import Graph
 from difftest.ir.node import Node, Request
 from difftest.passes._parts import as_image
 from difftest.passes.base import Decline, Kind, rewrite
-from difftest.targets.legality import MOST_ARGMAX_CLASSES, is_primitive
+from difftest.targets.capabilities import COMMON, Capabilities
+from difftest.targets.legality import LONGEST_AXIS, is_primitive
+
+_NATIVE = Request(native=True)
 
 
 @rewrite(Kind.LEGALISES, "moves an argmax to the NPU, with int32 indices")
-def PASS(node: Node, graph: Graph) -> list[Node]:
+def PASS(node: Node, graph: Graph, capabilities: Capabilities = COMMON) -> list[Node]:
     if isinstance(node, ops.Permute):
         return _transposed_first(node)
     if not isinstance(node, ops.ExtremeIndex) or is_primitive(node):
         return []
     x, (axis,) = node.inputs[0], node.axes
-    if not 1 < x.shape[axis] <= MOST_ARGMAX_CLASSES:
-        raise Decline(f"Vela takes 2 to {MOST_ARGMAX_CLASSES} classes, and there are {x.shape[axis]}")
+    if not 1 < (classes := x.shape[axis]) <= capabilities.most_argmax_classes:
+        raise Decline(f"Vela takes 2 to {capabilities.most_argmax_classes} classes, and there are {classes}")
     if isinstance(node, ops.Argmin):
         x = build.binary(ops.Mul, x, -1.0).asking(Request(mirrors=True))
     rows = as_image(build.transpose(x, [*range(axis), *range(axis + 1, x.rank), axis]))
-    return [build.reshape(build.reduce(ops.Argmax, build.reshape(rows, rows.shape[1:]), [2]), node.shape)]
+    index = build.reduce(ops.Argmax, build.reshape(rows, rows.shape[1:]), [2])
+    forms = [index.asking(Request(native=classes > COMMON.most_argmax_classes))]
+    if capabilities.argmax_across_channels:
+        first = build.transpose(x, [axis, *range(axis), *range(axis + 1, x.rank)])
+        shapes = {(math.prod(x.shape[:axis]), classes): x, (1, classes): first}
+        columns = [build.reshape(source, (*shape, -1)) for shape, source in shapes.items()]
+        forms += [build.reduce(ops.Argmax, each, [1]).asking(_NATIVE) for each in columns if _fits(each)]
+    return [build.reshape(form, node.shape) for form in forms]
+
+
+def _fits(columns: Node) -> bool:
+    return 1 < columns.shape[2] <= LONGEST_AXIS and columns.shape[0] <= LONGEST_AXIS
 
 
 def _transposed_first(node: ops.Permute) -> list[Node]:
@@ -34,5 +50,6 @@ def _transposed_first(node: ops.Permute) -> list[Node]:
     source = indices.inputs[0] if isinstance(indices, ops.Reshape) else indices
     if not isinstance(source, ops.Argmax) or not is_primitive(source):
         return []
-    values = build.transpose(build.reshape(source.inputs[0], (*indices.shape, -1)), [*node.order, node.rank])
+    rows = source.inputs[0] if source.axes == (2,) else build.transpose(source.inputs[0], (0, 2, 1))
+    values = build.transpose(build.reshape(rows, (*indices.shape, -1)), [*node.order, node.rank])
     return [build.reshape(build.reduce(ops.Argmax, values, [node.rank]), node.shape)]

@@ -3,7 +3,7 @@
 Identity: where(m, a, b) = max(min(a, +-inf), min(b, -+inf)), which rounds nothing, or m * a + (1 - m) * b, in which
 each tensor has a scale of its own. x > y is ceil(clamp(x - y, 0, 1)).
 
-Cause: the U55 has neither operator, so both flows leave them on the CPU.
+Cause: where the NPU has neither operator, both flows leave them on the CPU.
 """
 
 import numpy as np

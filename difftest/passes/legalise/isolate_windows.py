@@ -56,16 +56,15 @@ def _has_multiplier(node: Node) -> bool:
 
 
 def _writes_badly(node: Node) -> bool:
-    return (
-        isinstance(node, ops.Matmul)
-        or _has_multiplier(node)
-        or (isinstance(node, ops.Resize) and node.size > 4 * node.inputs[0].size)
-    )
+    if isinstance(node, ops.Resize):
+        return node.shape[0] > 1 if node.request.native else node.size > 4 * node.inputs[0].size
+    return isinstance(node, ops.Matmul) or _has_multiplier(node)
 
 
 def _reads_badly(node: Node) -> bool:
     return (
         isinstance(node, ops.Matmul | ops.Spread)
+        or (isinstance(node, ops.Resize) and node.request.native and node.shape[0] > 1)
         or _has_multiplier(node)
         or (isinstance(node, _WINDOWS) and node.shape[0] > 1 and any(node.padding))
     )

@@ -3,7 +3,8 @@
 Identity: at a whole factor f, output pixel f q + p is a fixed blend of the input pixels around q, so each phase p is a
 convolution of the input with its border repeated. At any other ratio, each axis is a product with a constant matrix.
 
-Cause: Vela refuses a bilinear TOSA resize on the U55, and a nearest one at any factor but 2, 4 and 8.
+Cause: for an NPU with no resize of its own, Vela refuses a bilinear TOSA resize, and a nearest one of a batch or at any
+factor but 2, 4 and 8.
 """
 
 from functools import partial
@@ -13,11 +14,12 @@ import numpy as np
 from difftest.ir import build, ops
 from difftest.ir.graph import Graph
 from difftest.ir.node import Node
+from difftest.ir.resize_steps import source_positions
 from difftest.passes._parts import along, copied, in_bands, interleave, moving
-from difftest.passes._resize import Form, Phases, source_positions
+from difftest.passes._resize import Form, Phases
 from difftest.passes.base import Kind, rewrite
 from difftest.quantise.widths import wide
-from difftest.targets.legality import LANES
+from difftest.targets.legality import LANES, is_primitive
 
 _FEWEST_BANDS = 4
 
@@ -45,6 +47,10 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
     if nearest:
         wider = build.concat([copied(x) for _ in columns], 3) if len(columns) > 1 else x
         candidates.append(interleave([copied(wider) for _ in rows] if len(rows) > 1 else [wider], len(columns)))
+        # Each row is only repeated, so the images of a batch can stand one above the other.
+        tall = build.reshape(x, (1, -1, *x.shape[2:]))
+        if tall is not x and is_primitive(whole := node.resized((1, tall.shape[1] * len(rows), *node.shape[2:]), tall)):
+            candidates.append(build.reshape(whole, node.shape))
     banded: list[Form] = [forms[0], "apart"] if x.shape[3] >= LANES and len(columns) > 1 else forms[:1]
     bands = [count for count in (_FEWEST_BANDS, 8, 16) if count <= x.shape[axis]] or ([2] if x.shape[axis] > 1 else [])
     return candidates + [

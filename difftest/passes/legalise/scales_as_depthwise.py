@@ -14,11 +14,13 @@ from difftest.ir.node import Node, Request
 from difftest.passes._parts import as_image, divisors, grid, like
 from difftest.passes.base import Kind, rewrite
 from difftest.passes.optimise.fold_scales import as_affine
+from difftest.quantise.widths import wide
+from difftest.targets.capabilities import COMMON, Capabilities
 from difftest.targets.legality import LANES
 
 
 @rewrite(Kind.LEGALISES, "takes one operator, with one rounding")
-def PASS(node: Node, graph: Graph) -> list[Node]:
+def PASS(node: Node, graph: Graph, capabilities: Capabilities = COMMON) -> list[Node]:
     if isinstance(node, ops.Neg) and not node.rank:
         return [build.binary(ops.Mul, node.inputs[0], -1.0)]
     if (form := as_affine(node)) is None:
@@ -42,4 +44,8 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
     candidates = list(map(convolved, images))
     if isinstance(node, ops.Affine | ops.Neg) and not shift.any():
         candidates.append(build.binary(ops.Mul, x, scale[:period]).asking(Request(bits=8) | node.request))
+    elif isinstance(node, ops.Affine) and capabilities.chains:  # As one chain, the two can work in place.
+        candidates.append(
+            like(node, build.binary(ops.Add, wide(build.binary(ops.Mul, x, scale[:period])), shift[:period]))
+        )
     return candidates

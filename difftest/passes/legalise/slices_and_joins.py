@@ -58,7 +58,7 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
                 raise Decline("the indices are too many to write as slices or as a matrix")
             return [build.reshape(candidate, node.shape) for candidate in candidates]
         case ops.Gather():
-            raise Decline("the U55 cannot gather by indices that it computes or is given")
+            raise Decline("the NPU cannot gather by these indices, which are not constant")
     return []
 
 

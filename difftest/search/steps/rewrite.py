@@ -9,11 +9,13 @@ from difftest.adapt.magnitudes import with_magnitudes
 from difftest.adapt.standard_inputs import with_standard_inputs
 from difftest.ir.batches import inputs_for
 from difftest.ir.graph import Graph
+from difftest.ir.node import Node, Origin
 from difftest.ir.text import content_key
 from difftest.numerics.accuracy import Accuracy
 from difftest.numerics.samples import SearchSamples
+from difftest.passes.base import Candidate as Rewrite
 from difftest.passes.base import Kind, Pass, applied
-from difftest.passes.required import legalised
+from difftest.passes.required import is_required, legalised
 from difftest.quantise.profile import profile
 from difftest.quantise.ranges import USUAL
 from difftest.search.context import Search
@@ -22,13 +24,14 @@ from difftest.search.goals import Bounds, Options
 from difftest.search.greedy import USUAL_KINDS, Greedy
 from difftest.search.journal import Blunt, Dearer, Journal, Undone
 from difftest.search.judge import Candidate
-from difftest.search.objective import Evaluation, Objective
+from difftest.search.objective import Cost, Evaluation, Objective
 from difftest.support import stage
 from difftest.targets.target import Target
 
 _QUICK_SECONDS = 240
 _FEWEST_CAREFUL_TRIALS = 20  # With fewer, the careful search would not get through the passes.
 _FEWEST_SHARPENED_SITES, _MOST_SHARPENED_SITES = 4, 16
+_Site = tuple[str, str, Origin]  # a pass and a node, in terms that are the same each time that the search makes it
 _ADAPTATIONS = {
     "integer_inputs": with_integer_inputs,
     "log_ranges": with_log_ranges,
@@ -118,18 +121,46 @@ def without_a_pass(search: Search, best: Candidate) -> Iterator[Candidate]:
         return
     for each in search.passes:
         if each.name in best.journal.kept and each.kind in (Kind.FOLDS, Kind.SPEEDS):
-            others = [other for other in search.passes if other is not each]
-            greedy = Greedy(
-                others, search.pricer, search.target, search.objective, journal=search.journal, meter=search.meter
-            )
-            graph = greedy.run(search.start)
-            if greedy.cut not in (None, "effort") or not search.effort.affords(pricing_seconds(graph)):
-                raise Exhausted(greedy.cut or "effort")
-            [without] = search.pricer.costs([graph], search.target)
+            graph, journal, without = _anew(search, [other for other in search.passes if other is not each])
             if search.objective.rank(Evaluation(without))[:-1] < rank[:-1]:
-                greedy.journal.decline(each.name, graph.outputs[0], Dearer(without, cost))
-                yield _evaluated(search, graph, greedy.journal)
+                journal.decline(each.name, graph.outputs[0], Dearer(without, cost))
+                yield _evaluated(search, graph, journal)
                 return
+
+
+def with_another_form(search: Search, best: Candidate) -> Iterator[Candidate]:
+    """Where an operator must be rewritten, the best form at its site may not be the one that later passes improve."""
+    rank = search.objective.rank(Evaluation(best.evaluation.cost))
+    if not rank.parity_missed:
+        return
+    counts: dict[_Site, int] = {}
+
+    def forcing(each: Pass, site: _Site | None, index: int) -> Pass:
+        def rule(node: Node, graph: Graph) -> Sequence[Rewrite]:
+            forms, here = each.rule(node, graph), (each.name, repr(node), node.origin)
+            if site is None and is_required(each, node):
+                counts[here] = len(forms)
+            return forms[index : index + 1] or forms if here == site else forms
+
+        return replace(each, rule=rule) if each.kind is Kind.LEGALISES else each
+
+    _anew(search, [forcing(each, None, 0) for each in search.passes])
+    for site, index in [(site, index) for site, count in counts.items() if count > 1 for index in range(count)]:
+        graph, journal, cost = _anew(search, [forcing(each, site, index) for each in search.passes])
+        if (better := search.objective.rank(Evaluation(cost)))[:-1] < rank[:-1]:
+            yield (made := _evaluated(search, graph, journal))
+            if not search.rank(made).parity_missed:
+                return
+            rank = better if better.parity_missed else rank
+
+
+def _anew(search: Search, passes: Sequence[Pass]) -> tuple[Graph, Journal, Cost]:
+    """The quick search again, with other passes."""
+    greedy = Greedy(passes, search.pricer, search.target, search.objective, journal=search.journal, meter=search.meter)
+    graph = greedy.run(search.start)
+    if greedy.cut not in (None, "effort") or not search.effort.affords(pricing_seconds(graph)):
+        raise Exhausted(greedy.cut or "effort")
+    return graph, greedy.journal, search.pricer.costs([graph], search.target)[0]
 
 
 def sharpened(search: Search, best: Candidate) -> Iterator[Candidate]:

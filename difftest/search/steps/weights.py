@@ -21,15 +21,19 @@ _NOISE_A_PRICE = 0.72  # At the best steps each weight adds so much noise for th
 
 
 def coarser(search: Search, best: Candidate) -> Iterator[Candidate]:
-    """Only real samples show how much accuracy is spare."""
-    if not search.objective.may_change_weights:
-        return
-    if search.samples.validate.draws < _FEWEST_DRAWS:
-        search.left_undone(Undone("coarser weights", "few samples"))
+    if not may_round(search):
         return
     plain = _most_to_spend(search, best)
     for candidate in roundings(search, plain, plain.model):
         yield candidate.after(plain, "coarse_weights", candidate.model.filters)
+
+
+def may_round(search: Search) -> bool:
+    """Only real samples show how much accuracy is spare."""
+    if search.objective.may_change_weights and search.samples.validate.draws < _FEWEST_DRAWS:
+        search.left_undone(Undone("coarser weights", "few samples"))
+        return False
+    return search.objective.may_change_weights
 
 
 def _most_to_spend(search: Search, best: Candidate) -> Candidate:
@@ -50,14 +54,23 @@ def spare_noise(noise: float, candidate: Candidate) -> float:
     return noise * (10 ** (min(_margin(candidate), 30) / 10) - 1)
 
 
-def roundings(search: Search, plain: Candidate, model: Quantised, price: float = 0.0) -> Iterator[Candidate]:
-    """At several prices for a bit. The first keeps all 8 and only rounds better; `price` is a guess for the next."""
+def rounder_of(search: Search, model: Quantised) -> tuple[Rounder, float]:
+    """With the noise at the outputs that comes from rounding the activations."""
     found = sensitivity(search, model)
     search.effort.spend(2 * running_seconds(model.graph, search.judge.varied))
-    rounder = Rounder(model, inputs_for(model.graph, search.judge.varied), found.channels)
+    return Rounder(model, inputs_for(model.graph, search.judge.varied), found.channels), sum(found.rounding.values())
+
+
+def worths_of(search: Search, rounder: Rounder) -> list[float]:
+    return bit_worths(rounder.nodes, search.target) if search.options.goal == "speed" else [1.0] * len(rounder.nodes)
+
+
+def roundings(search: Search, plain: Candidate, model: Quantised, price: float = 0.0) -> Iterator[Candidate]:
+    """At several prices for a bit. The first keeps all 8 and only rounds better; `price` is a guess for the next."""
+    rounder, noise = rounder_of(search, model)
     if not rounder.nodes:
         return
-    worths = bit_worths(rounder.nodes, plain.target) if search.options.goal == "speed" else [1.0] * len(rounder.nodes)
+    worths = worths_of(search, rounder)
     made: list[Candidate] = []
 
     def at(price: float) -> Candidate:
@@ -70,7 +83,7 @@ def roundings(search: Search, plain: Candidate, model: Quantised, price: float =
     if search.options.goal == "accuracy" or _margin(finest) < 2 * thresholds.NEAR_ENOUGH_DB:
         return
     size = sum(node.weight.size * worth for node, worth in zip(rounder.nodes, worths, strict=True))
-    price = price or spare_noise(sum(found.rounding.values()), finest) / (_NOISE_A_PRICE * size)
+    price = price or spare_noise(noise, finest) / (_NOISE_A_PRICE * size)
     while len(made) < thresholds.MOST_ROUNDINGS and price > 0:
         yield at(price)
         price = _next_price(made)

@@ -12,7 +12,7 @@ from executorch.exir.dialects._ops import ops as edge_ops
 from executorch.exir.pass_base import PassResult
 from torch import fx
 
-from difftest.backends.executorch.custom_ops import STANDARDISE, TABLE
+from difftest.backends.executorch.custom_ops import GATHER, STANDARDISE, TABLE
 from difftest.backends.executorch.patches.checked import replacing
 from difftest.targets.legality import fits_padding
 
@@ -62,9 +62,12 @@ def _lower_custom(graph: fx.Graph) -> None:
         made.meta = {**like.meta, "val": like.meta["val"].to(dtype)}
         return made
 
-    for node in [node for node in graph.nodes if node.target in (own.table.default, own.standardise.default)]:
+    custom = own.table.default, own.standardise.default, own.gather.default
+    for node in [node for node in graph.nodes if node.target in custom]:
         dtype = node.meta["val"].dtype
-        if node.target == own.standardise.default:
+        if node.target == own.gather.default:
+            lowered = call(node, dtype, tosa.GATHER.default, *node.args)
+        elif node.target == own.standardise.default:
             centred = call(node, torch.int32, edge_ops.edge.aten.sub.Tensor, *node.args[:2])
             lowered = call(node, dtype, tosa.RESCALE.default, centred, dtype, node.args[2], 0, node.args[3])
         elif dtype == torch.int16:  # The result has 7 bits of fraction.
@@ -138,7 +141,7 @@ def _key_by_kind(self: Any, node: fx.Node, include_data_hash: bool) -> Any:
 
 
 def _with_tables(partitioner: Any, *arguments: Any) -> Any:
-    for own in (TABLE, STANDARDISE):
+    for own in (TABLE, STANDARDISE, GATHER):
         partitioner.register_custom_partition_op(own)
     return _list_supported(partitioner, *arguments)
 
