@@ -11,6 +11,7 @@ from difftest.passes import PASSES
 from difftest.records.schema import Leg, Record
 from difftest.report import words
 from difftest.support.docstrings import docstrings
+from difftest.targets.target import DEFAULT_TARGET, TARGETS
 
 PAGE = Path(__file__).parents[2] / "docs" / "passes.md"
 _OTHERS = {"Changes that depend on samples or a budget": adapt, "Edits to the command stream": streams}
@@ -22,7 +23,8 @@ it matches, and so is one that only takes work away. Any other is kept only wher
 depend on the samples or on a budget, and the [last three](#edits-to-the-command-stream) edit what Vela has compiled.
 `--disable-pass NAME` leaves any of them out.
 
-The figures are from `results/baseline.jsonl`: {count} cases on `{target}`.
+The figures are from `results/baseline.jsonl`: {count} cases on `{target}`. A pass that only another target keeps
+has the figures of that target's baseline.
 
 A pass's best case is the one where it saved the most cycles itself, or else where `stock` does worst. The `tuned`
 figures are those of all the passes that the case keeps. Cycles leave out CPU operators.
@@ -52,17 +54,27 @@ def _other_leg(record: Record) -> str:
     return "stock" if record.get("format", "pytorch") == "pytorch" else "tflite"
 
 
-def render(records: list[Record]) -> str:
-    cases = {each.name: keeping(each.name, records) for each in PASSES}
+def committed() -> list[list[Record]]:
+    """The baseline of each target that has one, the default's first."""
+    return [records for target in dict.fromkeys([DEFAULT_TARGET, *TARGETS]) if (records := baseline.read(None, target))]
+
+
+def render(records: list[Record], *of_other_targets: list[Record]) -> str:
+    """A pass that none of the `records` keeps is shown on another target."""
+
+    def kept_by(name: str) -> list[Record]:
+        return next(filter(None, (keeping(name, each) for each in (records, *of_other_targets))), [])
+
+    cases = {each.name: kept_by(each.name) for each in PASSES}
     lines = [_HEAD.format(count=len(records), target=records[0]["target"])]
     for name, kept in cases.items():
-        lines.append(f"| [`{name}`](#{name}) | {len(kept)} | " + (f"`{kept[0]['case']}` |" if kept else "none |"))
+        lines.append(f"| [`{name}`](#{name}) | {len(kept)} | {_case(kept[0]) if kept else 'none'} |")
     for each in PASSES:
         lines += _section(each.name, each.doc, cases[each.name])
     for heading, package in _OTHERS.items():
         lines += ["", f"# {heading}"]
         for name, doc in docstrings(package.__name__, package.NAMES).items():
-            lines += _section(name, doc, keeping(name, records))
+            lines += _section(name, doc, kept_by(name))
     return "\n".join(lines) + "\n"
 
 
@@ -74,9 +86,13 @@ def _section(name: str, text: str, kept: list[Record]) -> list[str]:
         return lines
     best = kept[0]
     gain = next(each["gain"] for each in best["legs"]["tuned"]["kept"] if each["name"] == name)
-    lines += ["", f"On `{best['case']}`: {gain}.", "", "| Leg | CPU operators | Cycles | SRAM | SQNR |"]
+    lines += ["", f"On {_case(best)}: {gain}.", "", "| Leg | CPU operators | Cycles | SRAM | SQNR |"]
     lines.append("| --- | ---: | ---: | ---: | ---: |")
     return lines + [f"| `{leg}` | {_cells(best['legs'][leg])} |" for leg in (_other_leg(best), "tuned")]
+
+
+def _case(record: Record) -> str:
+    return f"`{record['case']}`" + ("" if record["target"] == DEFAULT_TARGET else f" for `{record['target']}`")
 
 
 def _cells(leg: Leg) -> str:
@@ -87,5 +103,5 @@ def _cells(leg: Leg) -> str:
 
 
 if __name__ == "__main__":
-    files.write(PAGE, render(baseline.read() or sys.exit("There is no baseline yet; `difftest accept` makes one.")))
+    files.write(PAGE, render(*committed() or sys.exit("There is no baseline yet; `difftest accept` makes one.")))
     print(f"Wrote {PAGE}")

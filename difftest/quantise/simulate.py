@@ -13,6 +13,8 @@ from difftest.ir.node import Node
 from difftest.quantise.calibrate import Quantised
 from difftest.quantise.tables import SEGMENTS, entries_of
 
+_TIE = 1e-3  # of a step, which is more than float32's own error
+
 
 def simulate(model: Quantised, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
     return run(model.graph, inputs, lambda node, operands: quantised_step(model, node, operands))
@@ -26,6 +28,8 @@ def quantised_step(model: Quantised, node: Node, operands: Sequence[Tensor]) -> 
     if encoding is not None and encoding.bits == 16 and isinstance(node, ops.Lookup):
         return encoding.fake(_interpolated(node, operands[0], model.encodings[node.inputs[0]], encoding))
     value = apply_to_each(node, operands)
+    if encoding is not None and isinstance(node, ops.Resize) and node.mode != "nearest":
+        value = value + _TIE * encoding.scale  # A blend of two codes is often a tie, and the NPU rounds each one up.
     return value if encoding is None or isinstance(node, ops.Movement | ops.Concat) else encoding.fake(value)
 
 

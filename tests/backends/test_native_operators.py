@@ -15,6 +15,7 @@ from difftest.ir.evaluate import run
 from difftest.ir.node import Request
 from difftest.ir.resize_steps import fits_tosa
 from difftest.legs import by_executorch
+from difftest.quantise.simulate import simulate
 from difftest.quantise.widths import wide
 from difftest.search.goals import Options
 from difftest.targets.legality import is_primitive
@@ -103,6 +104,15 @@ def test_executorch_gives_the_same_bytes(name):
     assert lowered.cpu_ops == []
     [got] = Machine(lowered.delegates[0].vela.image()).run([codes])
     np.testing.assert_array_equal(got, run_tosa(tosa_of(model), [codes])[0].view(np.uint8).ravel())
+
+
+def test_the_fake_quantised_graph_rounds_a_blends_ties_as_the_npu_does():
+    x = ops.Input((), (1, 16, 16, 4))
+    model = quantised(x, build.resize(x, (8, 16), "bilinear", False), U85.capabilities)
+    encoding, samples = model.encodings[model.graph.inputs[0]], np.random.default_rng(1).normal(size=(1, *x.shape))
+    [want] = run_tosa(tosa_of(model), [encoding.encode(samples[0])])
+    [got] = simulate(model, [samples.astype("f")])
+    np.testing.assert_array_equal(encoding.encode(got).ravel(), want.view(np.int8).ravel())
 
 
 @pytest.mark.parametrize("runtime", ["executorch", "tflm", "c"])

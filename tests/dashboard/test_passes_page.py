@@ -11,16 +11,17 @@ from difftest.passes import PASSES
 
 @pytest.fixture(scope="module")
 def committed():
-    return baseline.read() or pytest.skip("results/baseline.jsonl is absent; `difftest accept` makes it")
+    return passes_page.committed() or pytest.skip("results/baseline.jsonl is absent; `difftest accept` makes it")
 
 
 def test_the_page_is_current(committed):
     hint = "run `python -m difftest.dashboard.passes_page`"
-    assert passes_page.PAGE.read_text(encoding="utf-8") == passes_page.render(committed), hint
+    assert passes_page.PAGE.read_text(encoding="utf-8") == passes_page.render(*committed), hint
 
 
 def test_every_pass_is_kept_on_some_case(committed):
-    assert [each.name for each in PASSES if not passes_page.keeping(each.name, committed)] == []
+    records = [record for each in committed for record in each]
+    assert [each.name for each in PASSES if not passes_page.keeping(each.name, records)] == []
 
 
 def test_each_pass_has_its_identity_cause_and_figures():

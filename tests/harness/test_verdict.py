@@ -93,5 +93,15 @@ def test_a_known_gap_covers_only_its_own_axes(leg):
         gaps.parse('[[gap]]\ncase = "a"')
 
 
-def test_the_listed_gaps_are_corpus_cases():
-    assert set(gaps.known_gaps()) <= set(CORPUS)
+def test_a_gap_counts_only_on_its_own_target():
+    text = '[[gap]]\ncase = "a"\naxes = ["cycles"]\ncause = ""\ntried = ""\n'
+    on_u85 = text + 'target = "ethos-u85-256"'
+    assert [list(gaps.parse(each, "ethos-u85-256")) for each in (text, on_u85)] == [[], ["a"]]
+    assert [list(gaps.parse(each)) for each in (text, on_u85)] == [["a"], []]
+    with pytest.raises(InputError, match="the target of a"):
+        gaps.parse(text + 'target = "u85"')
+
+
+@pytest.mark.parametrize("target", ["ethos-u55-128", "ethos-u85-256"])
+def test_the_listed_gaps_are_corpus_cases(target):
+    assert set(gaps.known_gaps(target)) <= set(CORPUS)

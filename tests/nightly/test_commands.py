@@ -60,6 +60,17 @@ def test_a_regression_fails_every_night_until_it_is_accepted(difftest, replay, r
     assert len(shown("elsewhere/index.html")["trend"]) == 2, "the committed history comes first"
 
 
+def test_each_target_has_a_baseline_of_its_own(difftest, replay, results):
+    on_u85 = f"{NIGHTLY} conv_* --target ethos-u85-256 --out u85"
+    assert difftest(f"{NIGHTLY} conv_*")[0] == difftest("accept out")[0] == 0
+    replay.edits["conv_rgb"] = {"cycles": 12_000}
+    assert difftest(on_u85)[0] == difftest("accept u85")[0] == 0
+    assert sorted(path.name for path in results.glob("*.jsonl")) == ["baseline-ethos-u85-256.jsonl", "baseline.jsonl"]
+    assert (difftest(on_u85)[0], difftest(f"{NIGHTLY} conv_*")[0]) == (0, 1)
+    replay.edits["conv_rgb"] = {"cycles": 15_000}
+    assert "conv_rgb: cycles 12,000 → 15,000" in difftest(on_u85)[1]
+
+
 def test_an_unlisted_gap_fails_with_no_baseline(difftest, replay):
     replay.verdicts["conv_rgb"] = "gap"
     status, printed = difftest(f"{NIGHTLY} conv_rgb")

@@ -84,3 +84,12 @@ def test_pytest_collects_a_suite_as_parity_tests(pytester, suite):
     result = pytester.runpytest_subprocess("-m", "parity", path)
     result.assert_outcomes(passed=1, failed=1)
     result.stdout.fnmatch_lines(["*team/tight: * over the flash budget of 1,024*"])
+
+
+@pytest.mark.nightly
+def test_pytest_takes_a_target(pytester, suite):
+    path = suite('\n[[model]]\nmodel = "nets.py:dense"\nname = "tight"\nflash_budget = "1K"\n')
+    result = pytester.runpytest_subprocess("-k", "tight", "--difftest-target", "ethos-u85-256", path)
+    result.stdout.fnmatch_lines(["Reproduce with: *--target ethos-u85-256*"])
+    result = pytester.runpytest_subprocess("--difftest-target", "u85", path)
+    result.stderr.fnmatch_lines(["*unknown target 'u85'*"])

@@ -7,6 +7,7 @@ from difftest.ir import build, ops
 from difftest.ir.graph import Graph, ancestors
 from difftest.passes import PASSES
 from difftest.passes.base import Decline
+from difftest.passes.required import legalised
 
 from .sites import tensor, values
 
@@ -30,3 +31,9 @@ def test_the_reason(name, node, reason):
     graph = Graph.of([x for x in ancestors([node]) if isinstance(x, ops.Input)], [node])
     with pytest.raises(Decline, match=reason):
         each.rule(node, graph)
+
+
+def test_an_operator_that_no_pass_can_move_is_not_reshaped_for_ever():
+    x, mask = tensor(1, 17, 12, 6), ops.Input((), (1, 17, 12, 6), dtype="bool")
+    graph = legalised(Graph.of([x, mask], [build.where(mask, x, build.const(1.0, np.float32))]), PASSES)
+    assert isinstance(graph.outputs[0], ops.Where)

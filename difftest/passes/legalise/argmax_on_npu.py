@@ -13,7 +13,7 @@ from difftest.ir.node import Node, Request
 from difftest.passes._parts import as_image
 from difftest.passes.base import Decline, Kind, rewrite
 from difftest.targets.capabilities import COMMON, Capabilities
-from difftest.targets.legality import LONGEST_AXIS, is_primitive
+from difftest.targets.legality import is_primitive
 
 _NATIVE = Request(native=True)
 
@@ -29,19 +29,15 @@ def PASS(node: Node, graph: Graph, capabilities: Capabilities = COMMON) -> list[
         raise Decline(f"Vela takes 2 to {capabilities.most_argmax_classes} classes, and there are {classes}")
     if isinstance(node, ops.Argmin):
         x = build.binary(ops.Mul, x, -1.0).asking(Request(mirrors=True))
-    rows = as_image(build.transpose(x, [*range(axis), *range(axis + 1, x.rank), axis]))
-    index = build.reduce(ops.Argmax, build.reshape(rows, rows.shape[1:]), [2])
-    forms = [index.asking(Request(native=classes > COMMON.most_argmax_classes))]
-    if capabilities.argmax_across_channels:
-        first = build.transpose(x, [axis, *range(axis), *range(axis + 1, x.rank)])
-        shapes = {(math.prod(x.shape[:axis]), classes): x, (1, classes): first}
-        columns = [build.reshape(source, (*shape, -1)) for shape, source in shapes.items()]
-        forms += [build.reduce(ops.Argmax, each, [1]).asking(_NATIVE) for each in columns if _fits(each)]
-    return [build.reshape(form, node.shape) for form in forms]
-
-
-def _fits(columns: Node) -> bool:
-    return 1 < columns.shape[2] <= LONGEST_AXIS and columns.shape[0] <= LONGEST_AXIS
+    last = build.transpose(x, [*range(axis), *range(axis + 1, x.rank), axis])
+    if not capabilities.argmax_across_channels:
+        rows = as_image(last)
+        return [build.reshape(build.reduce(ops.Argmax, build.reshape(rows, rows.shape[1:]), [2]), node.shape)]
+    # Vela would read the last axis as the middle one by itself, and could then write its operand past the end.
+    first = build.transpose(x, [axis, *range(axis), *range(axis + 1, x.rank)])
+    sources = {math.prod(x.shape[:axis]): x, x.size // classes: last, 1: first}
+    columns = [build.reshape(source, (before, classes, -1)) for before, source in sources.items()]
+    return [build.reshape(build.reduce(ops.Argmax, each, [1]).asking(_NATIVE), node.shape) for each in columns]
 
 
 def _transposed_first(node: ops.Permute) -> list[Node]:

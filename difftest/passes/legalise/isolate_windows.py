@@ -5,7 +5,8 @@ Identity: max(x, -inf) = x, and a batch is its samples one by one.
 Cause: Vela 5.2.0 lets an operator read straight from a part of a larger tensor, or write straight into one, and loses
 that place when it later splits the operator. It does so for a matrix product, a resize by 4 or 8, a depthwise
 convolution with a multiplier, a transposed convolution, and a padded window on a batch. The values are wrong, or never
-written. It also drops an output that is a reshape, when it merges that with a transpose.
+written. It does the same to an absolute value at the end of a chain. It also drops an output that is a reshape, when it
+merges that with a transpose.
 """
 
 import numpy as np
@@ -16,6 +17,7 @@ from difftest.ir.node import Node
 from difftest.ir.windows import extent
 from difftest.passes._parts import copied
 from difftest.passes.base import Kind, rewrite
+from difftest.targets.capabilities import COMMON, Capabilities
 from difftest.targets.legality import is_primitive
 
 _WINDOWS = ops.Conv | ops.Pool
@@ -23,9 +25,9 @@ _LARGEST_UNROLLED_BATCH = 8
 
 
 @rewrite(Kind.AVOIDS, "keeps Vela from losing an operand's place in a larger tensor")
-def PASS(node: Node, graph: Graph) -> list[Node]:
+def PASS(node: Node, graph: Graph, capabilities: Capabilities = COMMON) -> list[Node]:
     if isinstance(node, ops.Concat | ops.Pad):
-        unsafe = [_writes_badly(_under_reshape(x)) for x in node.inputs]
+        unsafe = [_writes_badly(_under_reshape(x), capabilities) for x in node.inputs]
         return (
             [node.on(*(copied(x) if bad else x for x, bad in zip(node.inputs, unsafe, strict=True)))]
             if any(unsafe)
@@ -55,7 +57,9 @@ def _has_multiplier(node: Node) -> bool:
     return isinstance(node, ops.Conv) and node.is_depthwise and node.shape[3] > node.groups
 
 
-def _writes_badly(node: Node) -> bool:
+def _writes_badly(node: Node, capabilities: Capabilities) -> bool:
+    if isinstance(node, ops.Abs):
+        return capabilities.chains
     if isinstance(node, ops.Resize):
         return node.shape[0] > 1 if node.request.native else node.size > 4 * node.inputs[0].size
     return isinstance(node, ops.Matmul) or _has_multiplier(node)

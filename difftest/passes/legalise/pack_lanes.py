@@ -15,21 +15,25 @@ from difftest.ir.graph import Graph
 from difftest.ir.node import Node
 from difftest.passes._parts import divisors, grid
 from difftest.passes.base import Kind, rewrite
-from difftest.targets.legality import LANES
+from difftest.targets.capabilities import COMMON, Capabilities
+from difftest.targets.legality import LANES, is_primitive
 
 _SMALLEST = 128
 
 
 @rewrite(Kind.LEGALISES, "brings an elementwise operator down to rank 4")
-def PASS(node: Node, graph: Graph) -> list[Node]:
+def PASS(node: Node, graph: Graph, capabilities: Capabilities = COMMON) -> list[Node]:
     if node.dtype != "float32" or (node.size < _SMALLEST and node.rank <= 4):
         return []
     if isinstance(node, ops.Permute):
         return _merged_transpose(node)
     if not isinstance(node, ops.Elementwise):
         return []
-    if node.rank <= 4 and node.shape[-1] % LANES == 0 and math.prod(node.shape[:-3]) == 1:
-        return []
+    if node.rank <= 4:
+        is_packed = node.shape[-1] % LANES == 0 and math.prod(node.shape[:-3]) == 1
+        is_chained = capabilities.chains and any(_starts_a_chain(x, graph) for x in node.inputs)
+        if is_packed or is_chained or not is_primitive(node):
+            return []
     # Neighbouring axes that every operand has in full, or lacks alike, are one axis.
     axes = [axis for axis, size in enumerate(node.shape) if size > 1]
     runs = [list(run) for _, run in itertools.groupby(axes, lambda a: [x.shape[a] > 1 for x in node.inputs])]
@@ -44,6 +48,11 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
         for shape, *operands in layouts
         if shape != node.shape and len(shape) == 4
     ]
+
+
+def _starts_a_chain(x: Node, graph: Graph) -> bool:
+    """Vela runs a chain in its first operation's shape, but sizes its result by the last one's, which may be less."""
+    return isinstance(x, ops.Slice | ops.Elementwise) and graph.only_user(x) is not None and x.shape[-1] % LANES > 0
 
 
 def _merged_transpose(node: ops.Permute) -> list[Node]:
