@@ -40,6 +40,7 @@ def _one_policy() -> AbstractContextManager[Any]:
 _STEPS = (
     "careful rewrites",
     "leaving out a pass",
+    "other forms of an operator",
     "sharper rewrites",
     "even channels",
     "cheap 16-bit tensors",

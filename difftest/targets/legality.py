@@ -85,7 +85,9 @@ def is_primitive(node: Node) -> bool:
     whole = [operand.shape == node.shape for operand in node.inputs]
     if node.rank > 4:  # Here Vela may write the result over a broadcast operand, and past its end.
         fixed = [isinstance(operand, ops.Const) and operand.size == 1 for operand in node.inputs]
-        return node.rank == 5 and any(whole) and all(map(max, whole, fixed))
+        # It also steps through a slice of a lower rank by the wrong axis.
+        is_sliced = any(isinstance(x, ops.Reshape) and isinstance(x.inputs[0], ops.Slice) for x in node.inputs)
+        return node.rank == 5 and any(whole) and all(map(max, whole, fixed)) and not is_sliced
     return any(whole)
 
 

@@ -1,4 +1,4 @@
-"""Vela's faults on the Ethos-U85, each in its smallest graph. A test also fails once Vela has mended one."""
+"""Vela's faults, most of them the U85's, each in its smallest graph. A test also fails once Vela has mended one."""
 
 import numpy as np
 import pytest
@@ -11,6 +11,8 @@ from difftest.formats.errors import SimulationError
 from difftest.ir import build, ops
 from difftest.ir.graph import Graph
 from difftest.passes.legalise import pack_lanes
+from difftest.quantise.calibrate import Calibration
+from difftest.quantise.ranges import EXTREMES
 from difftest.targets.capabilities import COMMON
 from difftest.targets.npu import U85
 from difftest.targets.target import Target
@@ -21,13 +23,14 @@ TARGET = Target.named("ethos-u85-256")
 
 
 def is_right(x, y, capabilities, mended=False):
-    tosa = tosa_of(quantised(x, y, capabilities))
-    compiled, codes = (
-        compile_model(tosa, "tosa", TARGET),
-        np.random.default_rng(0).integers(-128, 128, x.shape, np.int8),
-    )
+    return gives_its_tosa(quantised(x, y, capabilities), TARGET, mended)
+
+
+def gives_its_tosa(model, target, mended=False):
+    tosa, codes = tosa_of(model), np.random.default_rng(0).integers(-128, 128, model.graph.inputs[0].shape, np.int8)
+    compiled = compile_model(tosa, "tosa", target)
     try:
-        [got] = Machine((finished(compiled, TARGET, NO_EDITS) if mended else compiled).image()).run([codes])
+        [got] = Machine((finished(compiled, target, NO_EDITS) if mended else compiled).image()).run([codes])
     except SimulationError:
         return False
     return np.array_equal(got, run_tosa(tosa, [codes])[0].view(np.uint8).ravel())
@@ -39,8 +42,8 @@ def chain_into_a_concatenation():
 
 
 def argmax_of_a_column():
-    x = ops.Input((), (1, 1, 30, 3))
-    column = build.reshape(build.conv(x, np.ones((1, 1, 1, 3))), (30, 1))
+    x = ops.Input((), (1, 1, 3, 3))
+    column = build.reshape(build.conv(x, np.ones((1, 1, 1, 3))), (3, 1))
     return x, build.reduce(ops.Argmin, column, [0])
 
 
@@ -63,3 +66,12 @@ def test_a_chain_is_not_given_another_shape():
     graph = Graph.of([x], [table])
     assert pack_lanes.PASS.rule(table, graph)
     assert not pack_lanes.PASS.given(U85.capabilities).rule(table, graph)
+
+
+def test_a_slice_is_not_read_at_rank_5():
+    x = ops.Input((), (5, 3, 51, 3))
+    part = build.reshape(build.window(x, (1, 0, 8, 0), (3, 3, 9, 3)), (1, 3, 3, 9, 3))
+    y = build.reshape(build.binary(ops.Mul, part, part), (9, 27))
+    as_it_stands = Calibration(Graph.of([x], [y]), [np.random.default_rng(0).normal(size=(2, *x.shape)).astype("f")])
+    assert not gives_its_tosa(as_it_stands.quantise(EXTREMES), Target.named())
+    assert gives_its_tosa(quantised(x, y), Target.named())
