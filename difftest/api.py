@@ -5,6 +5,7 @@ import copy
 import os
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ from difftest.harness import output
 from difftest.harness.runner import Runner
 from difftest.records.schema import Record
 from difftest.settings import Settings
+
+_STAND_INS = {"calibration": "SAMPLES", "labels": "LABELS"}
 
 
 def compare(model: Any, example_inputs: Any = None, **options: Any) -> Record:
@@ -46,11 +49,18 @@ def run_on(
 ) -> Record:
     with samples_as_files(options) as given:
         settings, source = Settings.of(**given), _source(model, example_inputs, name)
+        settings = _without_scratch_files(settings, options, given)
         if out is None:
             return next(runner.each([source], settings)).record
         output.start_log(Path(out))
         [record] = output.run_models(runner, [source], settings, Path(out))
         return record
+
+
+def _without_scratch_files(settings: Settings, options: dict[str, Any], given: dict[str, Any]) -> Settings:
+    """Arrays were written to files that will be gone, so the command that reproduces the run must not name those."""
+    scratch = {str(given[name]): word for name, word in _STAND_INS.items() if given.get(name) is not options.get(name)}
+    return replace(settings, flags=tuple(scratch.get(flag, flag) for flag in settings.flags))
 
 
 @contextlib.contextmanager
@@ -74,10 +84,16 @@ def samples_as_files(options: dict[str, Any]) -> Iterator[dict[str, Any]]:
 def _as_file(arrays: Any, path: Path, several: bool) -> Path:
     import numpy as np
 
-    if isinstance(arrays, dict):
-        np.savez(path, **arrays)
-    else:
-        np.savez(path, *(arrays if several and isinstance(arrays, tuple) else [arrays]))
+    from difftest.support.arrays import as_array
+
+    try:
+        if isinstance(arrays, dict):
+            named: dict[str, Any] = {str(name): as_array(each) for name, each in arrays.items()}
+            np.savez(path, **named)
+        else:
+            np.savez(path, *map(as_array, arrays if several and isinstance(arrays, tuple) else [arrays]))
+    except (ValueError, TypeError) as error:
+        raise InputError(f"`{path.stem}` must be an array with rows of one length ({error})") from error
     return path
 
 

@@ -16,6 +16,7 @@ from difftest.legs import device
 from difftest.records.files import REPORT, read_records
 from difftest.records.schema import Io, Tensor
 from difftest.records.status import runtime_of
+from difftest.support.arrays import as_array
 from difftest.targets.runtimes import RUNTIMES
 
 
@@ -125,14 +126,32 @@ def _model_shape(tensor: Tensor) -> tuple[int, ...]:
 
 
 def _stored(x: Any, tensor: Tensor, index: int, takes_codes: bool) -> np.ndarray:
-    array, shape = np.asarray(x.detach().cpu() if hasattr(x, "detach") else x), _model_shape(tensor)
+    array, shape = as_array(x), _model_shape(tensor)
     if array.shape[1:] != shape[1:] or array.ndim != len(shape) or array.size % np.prod(shape) or not array.size:
         raise InputError(f"input {index} must have the shape {list(shape)}, or a larger batch, not {list(array.shape)}")
     if not np.isfinite(array).all():
         raise InputError(f"input {index} holds NaN or infinite values, which have no quantised form")
     if takes_codes and array.dtype == tensor["dtype"]:
         tensor = {**tensor, "scale": None}
+    _check_whole_numbers(array, tensor, index)
     return device.to_device(array.reshape(-1, *shape), tensor)
+
+
+def _check_whole_numbers(array: np.ndarray, tensor: Tensor, index: int) -> None:
+    """An input of pixels or indices would round shares of 0 to 1 away, and give an answer as if nothing were amiss."""
+    if np.dtype(tensor["dtype"]).kind not in "iu" or tensor["scale"] not in (None, 1):
+        return
+    codes, zero = np.iinfo(tensor["dtype"]), (tensor["zero_point"] or 0) if tensor["scale"] else 0
+    low, high, is_whole = array.min(), array.max(), (array % 1 == 0).all() if array.dtype.kind == "f" else True
+    if tensor["scale"] is None:
+        is_amiss = not is_whole or low < codes.min or high > codes.max
+    else:  # Such an input may take real values too, as those of a resized image.
+        is_amiss = not is_whole and max(-low, high) <= 1
+    if is_amiss:
+        raise InputError(
+            f"input {index} takes whole numbers from {codes.min - zero} to {codes.max - zero}, but got {array.dtype} "
+            f"values from {low:.3g} to {high:.3g}; scale them as the model expects"
+        )
 
 
 def _real(stored: np.ndarray, tensor: Tensor, dtype: str | None, as_torch: bool) -> Any:

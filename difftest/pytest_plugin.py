@@ -40,16 +40,17 @@ class Checks:
         **options: Any,
     ) -> "Record":
         """The program is right and within each limit. `sqnr_db` is a least value. TensorFlow is not started."""
+        from difftest.report.figures import seconds
+
         __tracebackhide__ = True
         record = self._run(model, example_inputs, reference=False, sram_budget=sram, flash_budget=flash, **options)
         if record["verdict"] in ("error", "wrong"):
             _fail(record, [str(record["reason"])])
         leg = record["legs"]["tuned"]
-        used = leg["cycles"] or 0
         limits = {
             "CPU operators": (len(leg["cpu_ops"]), cpu_ops),
-            "cycles": (used, cycles),
-            "milliseconds": (used / record["system"]["clock_hz"] * 1e3, milliseconds),
+            "cycles": (leg["cycles"] or 0, cycles),
+            "milliseconds": (seconds(record, leg) * 1e3, milliseconds),
         }
         problems = [
             f"{name}: {figure:,.10g} is over the limit of {limit:,}"

@@ -41,3 +41,18 @@ def test_a_wrong_input_is_refused(made, inputs, message):
 def test_a_folder_with_no_result_is_refused(tmp_path):
     with pytest.raises(difftest.InputError, match=r"report\.json"):
         difftest.load(tmp_path)
+
+
+def test_bfloat16_is_taken_as_its_values(made):
+    x = torch.randn(2, 3, 6, 9).bfloat16()
+    assert torch.equal(difftest.load(made[1])(x)[0], difftest.load(made[1])(x.float())[0])
+
+
+def test_an_input_of_bytes_refuses_shares_of_one(compiled, net, tmp_path):
+    model = net(lambda m, x: m.conv(x.float() / 255), conv=nn.Conv2d(3, 4, 3))
+    pixels = torch.randint(256, (1, 3, 6, 6), dtype=torch.uint8)
+    compiled(model, pixels, out=tmp_path, runtime="c", advice=False)
+    program = difftest.load(tmp_path / "Net")
+    assert torch.equal(program(pixels.float()), program(pixels))
+    with pytest.raises(difftest.InputError, match="whole numbers from 0 to 255, but got float32 values from 0"):
+        program(pixels / 255)

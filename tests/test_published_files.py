@@ -14,8 +14,8 @@ from difftest.execute.tflite import load_kernels
 from difftest.formats.tflite import TfliteFile
 from difftest.frontends.files import read
 from difftest.frontends.sources import Data, Saved
-from difftest.judging.verdict import NUMERICS_DB
 from difftest.numerics.score import decibels
+from difftest.records.margins import NUMERICS_DB
 
 pytestmark = pytest.mark.nightly
 # The most that each count of cycles may be, over the file's own.

@@ -13,6 +13,7 @@ def compare(
     out: options.Out = Path("out"),
     calibration: options.Calibration = None,
     labels: options.Labels = None,
+    classes: options.Classes = None,
     preprocess: options.Preprocess = None,
     sample_range: options.SampleRange = None,
     sample_size: options.SampleSize = None,
@@ -33,6 +34,7 @@ def compare(
     metric: options.Metric = None,
     time_limit: options.TimeLimit = None,
     state: options.State = None,
+    keep_weights: options.KeepWeights = False,
     keep_io: options.KeepIo = False,
     disable_pass: options.DisablePass = None,
     jobs: options.Jobs = None,
@@ -52,6 +54,7 @@ def compile_only(
     out: options.Out = Path("out"),
     calibration: options.Calibration = None,
     labels: options.Labels = None,
+    classes: options.Classes = None,
     preprocess: options.Preprocess = None,
     sample_range: options.SampleRange = None,
     sample_size: options.SampleSize = None,
@@ -71,6 +74,7 @@ def compile_only(
     metric: options.Metric = None,
     time_limit: options.TimeLimit = None,
     state: options.State = None,
+    keep_weights: options.KeepWeights = False,
     keep_io: options.KeepIo = False,
     disable_pass: options.DisablePass = None,
     jobs: options.Jobs = None,
@@ -120,7 +124,8 @@ def _run(
     for record in records:
         show_model(Console(), record)
         written = ", ".join(file.name for file in folder.own_files(out / record["case"]))
-        print(printable(f"Wrote {out / record['case']}: {written}"), end="\n\n")
+        caution = "" if can_ship(record) else ". Do not ship this result."
+        print(printable(f"Wrote {out / record['case']}: {written}{caution}"), end="\n\n")
     for refusal in refusals:
         complain(str(refusal))
     raise Exit(2 if refusals else 0 if all(is_well(record) and can_ship(record) for record in records) else 1)

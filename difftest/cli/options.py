@@ -48,6 +48,10 @@ Calibration = Annotated[
     ),
 ]
 Labels = Annotated[Path | None, _in("Data", "--labels", "FILE", "The samples' classes, for top-1 accuracy.")]
+Classes = Annotated[
+    str | None,
+    _in("Data", "--classes", "NAMES", "The model's classes in order, as in cat,dog, or a file with one on each line."),
+]
 Preprocess = Annotated[
     str | None, _in("Data", "--preprocess", "FILE.py:FUNCTION", "Turns a file's path into a sample.")
 ]
@@ -71,6 +75,9 @@ Goal = Annotated[str, _in("Search", "--goal", "GOAL", "speed (the default), flas
 Precision = Annotated[str, _in("Search", "--precision", "WIDTH", "auto (the default), int8 or int16.")]
 TimeLimit = Annotated[
     float | None, _in("Search", "--time-limit", "SECONDS", "End the search by then, with the best program so far.")
+]
+KeepWeights = Annotated[
+    bool, _in("Search", "--keep-weights", None, "Only round the weights to int8. Do not refit or prune them.")
 ]
 KeepIo = Annotated[bool, _in("Search", "--keep-io", None, "Keep the model's own input and output layout.")]
 DisablePass = Annotated[list[str] | None, _in("Search", "--disable-pass", "NAME", "Leave a pass out. Repeatable.")]

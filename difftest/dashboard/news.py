@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from difftest.nightly.review import Review, when
+from difftest.records.schema import Record
 from difftest.records.status import missed_bounds
 from difftest.report.words import counted
 
@@ -34,8 +35,8 @@ def headline(review: Review) -> str:
 
 
 def scope(review: Review) -> str:
-    manifest, cases = review.run.manifest, counted(len(review.run.records), "case")
-    parts = [when(manifest.started), review.run.target, f"the whole corpus, {cases}" if manifest.whole else cases]
+    manifest, sizes = review.run.manifest, [counted(len(each), noun) for noun, each in _groups(review).items()]
+    parts = [when(manifest.started), review.run.target, "a whole run" if manifest.whole else "", " and ".join(sizes)]
     if manifest.shard:
         parts.append("shard {}/{}".format(*manifest.shard))
     if manifest.fuzz_minutes:
@@ -73,11 +74,25 @@ def sections(review: Review) -> list[Section]:
     return made + [section for section in more if section.items]
 
 
+def _groups(review: Review) -> dict[str, list[Record]]:
+    """Random weights and trained ones are never counted together."""
+    groups: dict[str, list[Record]] = {"corpus case": [], "trained model": []}
+    for record in review.run.records:
+        groups["trained model" if "suite" in record else "corpus case"].append(record)
+    return {noun: records for noun, records in groups.items() if records}
+
+
+def at_parity(review: Review) -> str:
+    shares = []
+    for noun, records in _groups(review).items():
+        verdicts = [record["verdict"] for record in records if record["verdict"] != "no-reference"]
+        which = " with a reference" if len(verdicts) < len(records) else ""
+        shares += [f"{verdicts.count('parity'):,} of {counted(len(verdicts), noun)}{which}"] if verdicts else []
+    return f"At parity: {', and '.join(shares)}." if shares else ""
+
+
 def standing(review: Review) -> str:
-    if not (totals := review.trend[-1].totals).cases:
-        return ""
+    totals = review.trend[-1].totals
     ratios = {"tuned": totals.tuned_ratio, "stock": totals.stock_ratio}
     cycles = ", ".join(f"{leg} {ratio:.2f}x" for leg, ratio in ratios.items() if ratio)
-    return f"{totals.at_parity:,} of {totals.referenced:,} with random weights at parity." + (
-        f" Cycles over TFLite's: {cycles}." if cycles else ""
-    )
+    return at_parity(review) + (f" The corpus's cycles over TFLite's: {cycles}." if cycles else "")

@@ -12,21 +12,10 @@ from difftest.nightly.figures import Figures
 from difftest.nightly.review import OPEN_FOR_RUNS, Review
 from difftest.records.schema import Leg, Record
 from difftest.records.status import how_wrong, why_unusable
-from difftest.report import explain, words
+from difftest.report import explain, figures, words
 from difftest.report.templating import environment
 
-_LEG_KEYS = (
-    "error",
-    "stage",
-    "wrong",
-    "partitions",
-    "cycles",
-    "stream_cycles",
-    "sram_bytes",
-    "flash_bytes",
-    "sqnr_db",
-    "top1",
-)
+_LEG_KEYS = ("error", "stage", "wrong", "partitions", "cycles", "sram_bytes", "sqnr_db")
 
 
 def render(review: Review) -> str:
@@ -60,7 +49,7 @@ def render(review: Review) -> str:
 
 
 def _case(record: Record, review: Review, change: changes.Change | None) -> dict[str, Any]:
-    figures, tuned = Figures.of(record), record["legs"].get("tuned", {})
+    compared, tuned = Figures.of(record), record["legs"].get("tuned", {})
     kept = [[each["name"], ", ".join(each["modules"]), each["gain"]] for each in tuned.get("kept", [])]
     remarks = [record["reason"], "known_gap" in record and f"Known gap: {record['known_gap']}", *record["notes"]]
     legs = words.legs_of(record)
@@ -73,10 +62,10 @@ def _case(record: Record, review: Review, change: changes.Change | None) -> dict
         "remarks": [each for each in remarks if each],
         "troubles": _troubles(record),
         "weights": "trained" if "suite" in record else "random",
-        "numerics": words.numerics(record),
+        "figures": [[row.title, *row.cells.values(), row.standing] for row in _main_rows(record)],
+        "about_figures": " ".join(figures.remarks(record)),
         "change": change and {"kind": change.kind, "words": "; ".join((*change.moves, *change.causes))},
-        "axes": {name: axis["status"] for name, axis in record["axes"].items()},
-        "ratios": {leg: figures.ratio(leg) for leg in ("stock", "tuned")},
+        "ratios": {leg: compared.ratio(leg) for leg in ("stock", "tuned")},
         "legs": {name: _leg(leg) for name, leg in words.legs_of(record).items()},
         "layers": [
             [row.name, ", ".join(row.ops), *(row.cell(leg) for leg in words.legs_of(record))]
@@ -88,6 +77,13 @@ def _case(record: Record, review: Review, change: changes.Change | None) -> dict
         "command": record["command"],
         "steps": [[position, *step] for position, step in review.steps.get(record["case"], [])],
     }
+
+
+def _main_rows(record: Record) -> list[figures.Row]:
+    """The report's own rows. Of the parts, only those that are judged or that the trained table has."""
+    titles = {"for weights": "Flash for weights", "the NPU's SRAM": "The NPU's SRAM"}
+    rows = [row for row in figures.rows(record) if not row.is_part or row.standing or row.title in titles]
+    return [row._replace(title=titles.get(row.title, row.title)) for row in rows]
 
 
 def _troubles(record: Record) -> list[str]:
@@ -108,8 +104,8 @@ def _operators(records: list[Record]) -> list[tuple[str, Counter[str]]]:
     """For each operator, counts of the cases that use it. The least covered is first."""
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for record in records:
-        figures = Figures.of(record)
-        held = [leg for leg in words.LEGS if getattr(figures, leg).priced_cycles is not None]
+        compared = Figures.of(record)
+        held = [leg for leg in words.LEGS if getattr(compared, leg).priced_cycles is not None]
         for operator in set(record["operators"]):
             counts[operator].update(["cases", *held, *(["parity"] if record["verdict"] == "parity" else [])])
     return sorted(

@@ -9,10 +9,10 @@ TITLES = (
     "Trained model",
     "Verdict",
     "Cycles",
-    "÷ TFLite",
+    "Cycles ÷ TFLite",
     "Stream ÷ TFLite",
-    "Weights",
-    "÷ TFLite",
+    "Flash",
+    "Flash ÷ TFLite",
     "SQNR (TFLite)",
     "Top-1 (TFLite)",
 )
@@ -41,14 +41,16 @@ def _ratios(record: Record) -> list[float]:
 
 def _row(record: Record) -> list[str]:
     tuned, tflite = record["legs"]["tuned"], record["legs"].get("tflite", {})
+    verdict = words.standing(record) or words.verdict(record)
+    if tuned["error"]:
+        return [record["case"], verdict, "failed", *"-" * (len(TITLES) - 3)]
     cycles, stream, flash = [f"{ratio:.2f}" for ratio in _ratios(record)] or "---"
     top1 = "-" if tuned.get("top1") is None else f"{words.percent(tuned['top1'])} ({words.percent(tflite.get('top1'))})"
     sqnr = f"{words.decibels(tuned['sqnr_db'])} ({words.decibels(tflite.get('sqnr_db')).removesuffix(' dB')})"
-    verdict = words.standing(record) or words.verdict(record)
     return [
         record["case"],
         verdict,
-        f"{tuned['cycles'] or 0:,}",
+        ("*" if tuned["cpu_ops"] else "") + words.whole(tuned["cycles"]),
         cycles,
         stream,
         words.kib(tuned["flash_bytes"]),

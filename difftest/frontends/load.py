@@ -14,9 +14,12 @@ from difftest.frontends.program import Exported
 from difftest.frontends.sampling import Sampled, sample
 from difftest.frontends.sources import Data, Factory, FactoryText, Facts, Handle, Loaded, Saved, Source
 from difftest.frontends.state import with_paired_state
+from difftest.ir import ops
+from difftest.ir.node import Origin
 from difftest.ir.origins import mark_origins
 from difftest.models import Pair
 from difftest.numerics.score import top1
+from difftest.records.schema import Shapes
 from difftest.support import stage
 
 _MOST_HELD = 4
@@ -69,11 +72,22 @@ def _facts(source: Source, model: Model, sampled: Sampled, data: Data) -> Facts:
         None if held_out.labels is None or data.metric else top1(held_out.outputs[0], held_out.labels),
         list(dict.fromkeys([*getattr(source, "warnings", ()), *model.warnings, *sampled.warnings])),
         [i for i in range(len(held_out.outputs)) if not all(np.isfinite(each.outputs[i]).all() for each in batches)],
-        model.shapes,
+        _with_kinds(model),
         samples.task,
         held_out.draws,
         is_integer_file=model.integer_file is not None,
+        input_names=model.input_names,
+        output_names=model.output_names,
     )
+
+
+def _with_kinds(model: Model) -> dict[Origin, Shapes]:
+    """PyTorch and ONNX have one name for every convolution, but the NPU runs a depthwise one quite differently."""
+    convolutions = [node for node in model.graph.nodes if isinstance(node, ops.Convolution)]
+    depthwise = {node.origin for node in convolutions if node.is_depthwise}
+    return {
+        origin: {**each, "depthwise": True} if origin in depthwise else each for origin, each in model.shapes.items()
+    }
 
 
 def call(function: str, handle: Handle, *arguments: Any) -> Any:

@@ -13,7 +13,7 @@ from difftest.frontends import counts, given, metric_check, roles
 from difftest.frontends.branches import output_branches
 from difftest.frontends.contradictions import beyond_range, contradictions
 from difftest.frontends.growth import growing_states
-from difftest.frontends.labels import for_metric, read_labels
+from difftest.frontends.labels import Labels, at_chance, for_metric, read_labels
 from difftest.frontends.model import Model
 from difftest.frontends.roles import Roles
 from difftest.frontends.sources import Data
@@ -55,13 +55,17 @@ def sample(model: Model, data: Data, pair: "Pair | None" = None) -> Sampled:
     needs_no_samples = came_quantised and (model.has_examples or has_all_ranges(model.graph))
     if are_real:
         found = _read(model, data)
-        labels, notes = _labels(data, found, lambda rows: _batch(model, found.inputs, [rows]).outputs[0])
+        labels, notes, follow_the_model = _labels(
+            data, found, lambda rows: _batch(model, found.inputs, [rows]).outputs[0]
+        )
         sequences = roles.distinct(found.inputs, found.lengths)
         shares = roles.shared_out(sequences, work, labels is not None, data.is_bounded)
         warnings = [*found.warnings, *notes, *_repeats(len(found.lengths), len(sequences)), *_too_few(shares, work)]
+        used = np.concatenate([*shares.fit, *shares.validate, *shares.report])
+        unused = 0 if shares.recording is not None else len(np.setdiff1d(np.concatenate(sequences), used))
     else:
         found, shares = _synthetic(model, work, data.is_bounded, needs_no_samples, pair)
-        labels, warnings = None, []
+        labels, warnings, follow_the_model, unused = None, [], False, 0
         if pair is None and not needs_no_samples:
             warnings.append(_SYNTHETIC if model.has_examples else _UNLIKE_ANY)
     batch_of = partial(_batch, model, found.inputs, labels=labels)
@@ -75,6 +79,8 @@ def sample(model: Model, data: Data, pair: "Pair | None" = None) -> Sampled:
     blind = [not are_real and values > max(_FEW_INPUT_VALUES, 16 * y[0].size) for y in seen]
     slices = find_slices(seen, output_branches(model.graph), blind, [result for _, result in model.states])
     task = None if labels is None else Task()
+    if report.labels is not None and data.metric is None:
+        warnings += at_chance(report.outputs[0], report.labels)
     if data.metric is not None:
         task, fault = metric_check.checked(data.metric, [fit, validate], report, slices)
         if fault and data.needs_answers:
@@ -87,6 +93,9 @@ def sample(model: Model, data: Data, pair: "Pair | None" = None) -> Sampled:
         "growing_states": growing_states(whole, batch_of([np.tile(longest, 2)])) if len(longest) > 1 else None,
         "came_quantised": needs_no_samples,
         "preparation": found.preparation,
+        "hidden_files": found.hidden_files,
+        "unused": unused,
+        "labels_follow_model": follow_the_model,
     }
     return Sampled(
         Samples(fit, validate, report, slices, task, are_real, came_quantised, first_states),
@@ -144,26 +153,28 @@ def _read(model: Model, data: Data) -> given.Given:
     return found
 
 
-def _labels(
-    data: Data, found: given.Given, outputs: Callable[[np.ndarray], np.ndarray]
-) -> tuple[np.ndarray | None, list[str]]:
-    """With warnings. `outputs` gives the model's first for some rows."""
-    source, labels, notes = data.labels or found.labels, None, list[str]()
+def _labels(data: Data, found: given.Given, outputs: Callable[[np.ndarray], np.ndarray]) -> Labels:
+    """`outputs` gives the model's first for some rows."""
+    source, labels = data.labels or found.labels, Labels(None, [])
     try:
         if source is not None and data.metric is not None:
-            labels = for_metric(source, found.lengths)
+            labels = for_metric(source, found.lengths, found.origins, data.classes)
         elif source is not None:
             sequences = np.split(np.arange(sum(found.lengths)), np.cumsum(found.lengths)[:-1])
-            labels, notes = read_labels(
-                source, found.lengths, outputs(np.arange(1))[0], lambda: np.concatenate(list(map(outputs, sequences)))
-            )
+            first, every = outputs(np.arange(1))[0], lambda: np.concatenate(list(map(outputs, sequences)))
+            labels = read_labels(source, found.lengths, first, every, found.origins, data.classes)
     except InputError as error:
-        if data.labels is not None or data.needs_answers or data.metric is not None:
+        if data.labels is not None or data.needs_answers or data.metric is not None or data.classes:
             raise
-        notes = [f"The labels that came with the samples are left out: {error}."]
-    if labels is None and data.needs_answers and data.metric is None:
-        raise InputError("--max-loss needs the samples' classes, from --labels or from class folders, or a --metric")
-    return labels, notes
+        labels = Labels(None, [f"The labels that came with the samples are left out: {error}."])
+    if labels.values is None and data.classes:
+        raise InputError("--classes goes with labels, but there is no --labels, and no folder has a class's name")
+    if labels.values is None and data.needs_answers and data.metric is None:
+        why = "".join(f". {each.removesuffix('.')}" for each in found.warnings if "no labels" in each)
+        raise InputError(
+            f"--max-loss needs the samples' classes, from --labels or from class folders, or a --metric{why}"
+        )
+    return labels
 
 
 def _batch(

@@ -80,6 +80,8 @@ class Items:
 
     values: list[Any] = field(repr=False)
     is_cut_short: bool = False
+    places: list[int] | None = field(default=None, repr=False)  # of these items in a Dataset
+    total: int | None = None  # that Dataset's length
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,7 @@ class Data:
     is_bounded: bool = False  # there is a bound on accuracy to be shown
     keeps_variables: bool = False  # of a fused LSTM from call to call, however many steps a call takes
     keeps_float_ends: bool = False  # of a quantised .tflite
+    classes: tuple[str, ...] = ()  # their names, in the order of the model's scores
 
 
 @dataclass(frozen=True)
@@ -117,6 +120,8 @@ class Facts:
     task: Task | None = None
     report_draws: int = 0
     is_integer_file: bool = False
+    input_names: list[str] = field(default_factory=list)
+    output_names: list[str] = field(default_factory=list)  # A PyTorch model's outputs have none.
 
 
 class Unlifted(NamedTuple):

@@ -96,8 +96,21 @@ def assemble(source: Source, facts: Facts | None, settings: Settings, legs: dict
         "seconds": {name: round(timed.seconds, 2) for name, timed in legs.items() if name in results},
         "cached": [name for name, timed in legs.items() if timed.cached and name in results],
     }
+    if facts and not isinstance(source, Pair):
+        record["names"] = {"inputs": facts.input_names, "outputs": facts.output_names}
+    if facts and facts.samples.get("labels_follow_model"):
+        record = _without_top1(record)
     files = (tflite.files if tflite else {}) | tuned.files
     return Outcome(record, files, {name: timed.result for name, timed in legs.items()})
+
+
+def _without_top1(record: Record) -> Record:
+    """Labels that follow the float model's own answers give a figure that must not pass for accuracy."""
+    legs: dict[str, Leg] = {
+        name: {**leg, "top1": None, "top1_interval": None, "class_agreement": leg.get("top1")}
+        for name, leg in record["legs"].items()
+    }
+    return {**record, "legs": legs, "float_top1": None, "float_class_agreement": record["float_top1"]}
 
 
 def _with_shapes(leg: Leg, facts: Facts | None) -> Leg:

@@ -25,10 +25,17 @@ _KEYS: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("runtime", "board"), _TEXT),
     **dict.fromkeys(("min_sqnr", "max_loss", "time_limit"), _NUMBER),
     **dict.fromkeys(("sram_budget", "flash_budget"), _SIZE),
-    **dict.fromkeys(("state", "disable_pass", "sample_range"), _WORDS),
-    **dict.fromkeys(("keep_io", "unplanned_io", "compare"), (bool,)),
+    **dict.fromkeys(("state", "disable_pass", "sample_range", "classes"), _WORDS),
+    **dict.fromkeys(("keep_io", "keep_weights", "unplanned_io", "compare"), (bool,)),
     "sample_size": (int, str, list),
     "max_cycles": (int,),
+}
+_LISTS_OF = {
+    "state": _TEXT,
+    "disable_pass": _TEXT,
+    "classes": _SIZE,
+    "sample_range": (*_NUMBER, str),
+    "sample_size": _SIZE,
 }
 
 
@@ -103,6 +110,12 @@ def _member(path: Path, entry: dict[str, Any], shared: dict[str, Any]) -> Member
             )
         if type(value) not in _KEYS[key]:
             raise InputError(f"{key} takes {' or '.join(kind.__name__ for kind in _KEYS[key])}, not {value!r}")
+        if isinstance(value, list) and any(type(each) not in _LISTS_OF[key] for each in value):
+            kinds = " or ".join(kind.__name__ for kind in _LISTS_OF[key])
+            example = ', each an input and an output as in "1=1"' if key == "state" else ""
+            raise InputError(f"{key} takes a list of {kinds}{example}, not {value!r}")
+    if isinstance(classes := options.get("classes"), str) and "," not in classes:
+        options["classes"] = str(path.parent / Path(classes).expanduser())
     if "model" not in options:
         raise InputError('it needs model = "FILE" or "FILE.py:FACTORY"')
     options |= {key: str(path.parent / Path(options[key]).expanduser()) for key in _FILES.keys() & options.keys()}

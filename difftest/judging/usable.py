@@ -10,8 +10,8 @@ from difftest.legs.result import LegResult
 from difftest.numerics.accuracy import Accuracy
 from difftest.numerics.score import decibels
 from difftest.numerics.slices import LEAST_AGREEMENT, LEAST_RESPONSE_DB, LEAST_USABLE_DB, SliceScore
-from difftest.records.schema import Bound, Io, Usable
-from difftest.records.status import REFUSED, how_wrong
+from difftest.records.schema import Bound, Cause, Io, Usable
+from difftest.records.status import REFUSED, how_wrong, score_name
 from difftest.search.goals import Options
 from difftest.search.margins import covers
 
@@ -37,24 +37,26 @@ def judge(result: LegResult, facts: Facts | None, options: Options, is_as_shippe
     leg, accuracy = result.leg, result.accuracy
     judged = bounds.judge(accuracy, options, facts.report_draws if facts else 0)
     if leg["stage"] == REFUSED:
-        return Finding({"ok": False, "reasons": [f"There is no program: {leg['error']}."]}, [], judged)
+        return Finding(_usable({"no program": [f"There is no program: {leg['error']}."]}), [], judged)
     if leg["error"] or facts is None:
-        return Finding({"ok": False, "reasons": [f"There is no program: it failed at {leg['stage']}."]}, [], judged)
-    reasons = [f"Output {index} of the float model has NaN or infinite values." for index in facts.not_finite]
-    reasons += [
-        f"ExecuTorch's runtime has no kernel for {name}, so it will not load the program."
-        for name in leg.get("missing_kernels", [])
-    ]
-    reasons += broken_states(result.io) if result.io else []
+        return Finding(_usable({"no program": [f"There is no program: it failed at {leg['stage']}."]}), [], judged)
+    faults: dict[Cause, list[str]] = {
+        "not finite": [f"Output {index} of the float model has NaN or infinite values." for index in facts.not_finite],
+        "missing kernel": [
+            f"ExecuTorch's runtime has no kernel for {name}, so it will not load the program."
+            for name in leg.get("missing_kernels", [])
+        ],
+        "state": broken_states(result.io) if result.io else [],
+    }
     if leg["wrong"] or accuracy is None:
-        return Finding({"ok": False, "reasons": [*reasons, f"Every output is in doubt: {how_wrong(leg)}."]}, [], judged)
+        return Finding(_usable({**faults, "wrong": [f"Every output is in doubt: {how_wrong(leg)}."]}), [], judged)
     are_shown = all(bound["state"] != "not shown" for bound in judged.values())
 
     def is_tested(output: int, name: str = "") -> bool:
         return not is_as_shipped and not (are_shown and covers(options, facts.task, output, name))
 
     tested = [part for part in accuracy.slices if is_tested(part.output, part.name)]
-    reasons += _some([sentence for part in tested if (sentence := _lost(part, result.io))])
+    reasons = _some([sentence for part in tested if (sentence := _lost(part, result.io))])
     reasons += [
         f"Output {index} agrees with the float model in only {output.agreement:.0%} of its values."
         for index, output in accuracy.score.own.items()
@@ -69,7 +71,13 @@ def judge(result: LegResult, facts: Facts | None, options: Options, is_as_shippe
         for part in tested
         if part.about_each_db is not None and part.about_each_db < LEAST_RESPONSE_DB and not _lost(part, result.io)
     ]
-    return Finding({"ok": not reasons, "reasons": reasons}, warnings[:1], judged)
+    return Finding(_usable({**faults, "accuracy": reasons}), warnings[:1], judged)
+
+
+def _usable(faults: dict[Cause, list[str]]) -> Usable:
+    causes = [cause for cause, reasons in faults.items() for _ in reasons]
+    usable: Usable = {"ok": not causes, "reasons": [reason for reasons in faults.values() for reason in reasons]}
+    return {**usable, "causes": causes} if causes else usable
 
 
 def broken_states(io: Io) -> list[str]:
@@ -99,7 +107,8 @@ def _over_loss(bound: Bound | None, facts: Facts) -> list[str]:
     """Even where the samples are too few to be sure of it, since less evidence must not make passing easier."""
     if bound is None or (loss := bound["measured"]) is None or loss <= bound["limit"]:
         return []
-    what = f"{loss:.4g} of the metric" if facts.task and facts.task.metric else f"{loss:.2f} points of top-1"
+    has_metric = facts.task and facts.task.metric
+    what = f"{loss:.4g} of the metric" if has_metric else f"{loss:.2f} points of {score_name(facts.samples)}"
     return [f"The program loses {what} on the held-out samples, which is over --max-loss {bound['limit']:g}."]
 
 
@@ -131,4 +140,5 @@ def _top1_lost(result: LegResult, facts: Facts) -> Iterator[str]:
         # Two or three unlucky samples in a handful are no evidence.
         loss = theirs - ours
         if loss > MOST_TOP1_LOSS and math.sqrt(loss * facts.samples["evaluation"]) >= 2:
-            yield f"Top-1 of output 0 falls from the float model's {theirs:.1%} to {ours:.1%}."
+            name = score_name(facts.samples).capitalize()
+            yield f"{name} of output 0 falls from the float model's {theirs:.1%} to {ours:.1%}."

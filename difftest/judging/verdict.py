@@ -8,14 +8,12 @@ import numpy as np
 from difftest.frontends.sources import Facts
 from difftest.legs.result import LegResult
 from difftest.numerics.score import OutputScore, Score, decibels
+from difftest.records.margins import CYCLES_RATIO, CYCLES_SLACK, NUMERICS_DB, SRAM_RATIO, SRAM_SLACK
 from difftest.records.schema import Axis, Budget, Leg, Standing, Verdict
 from difftest.records.status import REFUSED, how_wrong
 from difftest.search.goals import Bounds, Options
 from difftest.search.objective import Objective
 
-CYCLES_RATIO, CYCLES_SLACK = 1.05, 500
-SRAM_RATIO, SRAM_SLACK = 1.10, 1024
-NUMERICS_DB = 1.0
 _COSTS = ("cycles", "memory")
 _WIDER = frozenset({"widen", "log_ranges", "magnitudes", "standard_inputs"})
 RESAMPLES, CONFIDENCE = 2000, 0.95

@@ -69,11 +69,38 @@ def run(
     best, plan = min(results, key=lambda attempt: search.objective.rank(attempt[0].evaluation))
     if cross_check and plan is not None and options.runtime == "executorch":
         best = cross_checked(best, plan.model, plan.target, samples.report)
-    leg: Leg = {**best.leg, **decisions.left_undone(search.undone, search.pricer.crashes)}
+    unchanged = _with_own_weights(plan.plain, search, samples) if plan and plan.plain and best.accuracy else {}
+    leg: Leg = {**best.leg, **unchanged, **decisions.left_undone(search.undone, search.pricer.crashes)}
     is_timeless = all(each.cause not in ("time limit", "interrupt") for each in search.undone)
     is_repeatable = is_timeless and all(crash.repeatable for crash in search.pricer.crashes)
     errors = tuple(each.detail for each in search.undone if each.cause == "error")
     return replace(best, leg=leg, objective=search.objective, errors=errors, is_repeatable=is_repeatable)
+
+
+def _with_own_weights(plain: Candidate, search: Search, samples: Samples) -> Leg:
+    """What changing the weights cost and gained is measured, by executing the plan that still has the model's own."""
+    step = "measuring the model's own weights"
+    if cause := search.effort.stop_cause():
+        search.left_undone(Undone(step, cause))
+        return {}
+    options, model = search.options, plain.model
+    if not plain.evaluation.cost.cpu_ops:  # Every runtime then gives the same bytes, and this one is lowered soonest.
+        options = replace(options, runtime="c")
+    try:
+        lowered = _lowered(model, completed(describe_io(model), samples), plain.target, options, _edits(plain, search))
+        leg = measure(lowered, partial(fake_quantised, model), samples, plain.target).leg
+    except (Exception, SystemExit) as error:
+        search.left_undone(Undone(step, "error", describe(error)))
+        return {}
+    return {
+        "own_weights": {
+            "sqnr_db": leg["sqnr_db"],
+            "cycles": leg["cycles"],
+            "stream_cycles": leg["stream_cycles"],
+            "flash_bytes": leg["flash_bytes"],
+            "loss": leg.get("loss"),
+        }
+    }
 
 
 def _attempts(search: Search, samples: Samples) -> Iterator[tuple[LegResult, Candidate | None]]:

@@ -84,7 +84,9 @@ def _cut_down(record: Record) -> Record:
     for leg in legs.values():
         leg["cpu_ops"] = [{"op": each["op"], "module": each["module"]} for each in leg["cpu_ops"]]
         leg["layers"] = [_only(each, _LAYER) for each in leg.get("layers", [])]
-    axes = {name: {"status": axis["status"]} for name, axis in record["axes"].items()}
+    axes: dict[str, Any] = {name: {"status": axis["status"]} for name, axis in record["axes"].items()}
+    if (numerics := record["axes"].get("numerics")) and " on output " in numerics.get("message", ""):
+        axes["numerics"] = numerics  # The legs have only their lowest outputs, which may be others.
     usable = _only(record, (("usable",) if "suite" in record else ()))
     return cast("Record", {**_only(record, _RECORD), **usable, "axes": axes, "legs": legs})
 

@@ -15,6 +15,7 @@ Runtime = Literal["executorch", "tflm", "c"]
 Simulator = Literal["u55", "u85"]  # The first is also the U65's.
 SIMULATORS = get_args(Simulator)
 Format = Literal["pytorch", "tflite", "onnx"]
+Cause = Literal["no program", "not finite", "missing kernel", "state", "wrong", "accuracy"]
 Standing = Literal["ahead", "level", "behind", "not judged"]
 
 
@@ -30,6 +31,7 @@ class Shapes(TypedDict, total=False):
 
     input_shapes: list[list[int]]
     output_shapes: list[list[int]]
+    depthwise: bool  # present only for a depthwise convolution
 
 
 class Layer(Shapes):
@@ -72,6 +74,13 @@ class Io(TypedDict):
     first_state: NotRequired[list[list[float]]]  # each one's stored values at the start; a single value fills it
     output_dtypes: NotRequired[list[str]]  # the model's own, where the NPU gives whole numbers or truth values for it
     unplanned: NotRequired[bool]  # whether firmware must supply their buffers
+
+
+class Names(TypedDict):
+    """As the model has them. A PyTorch model's outputs have none."""
+
+    inputs: list[str]
+    outputs: list[str]
 
 
 class Change(TypedDict):
@@ -125,6 +134,16 @@ class TradeOff(TypedDict):
     chosen: bool
 
 
+class OwnWeights(TypedDict):
+    """The same plan with the model's own weights, compiled and executed on the same held-out samples."""
+
+    sqnr_db: float | None
+    cycles: int | None
+    stream_cycles: int | None
+    flash_bytes: int | None
+    loss: float | None
+
+
 class Limiter(TypedDict):
     """What the outputs would gain if this layer's result, or its weights, were exact."""
 
@@ -173,6 +192,8 @@ class Leg(TypedDict, total=False):
     agreement: float | None  # of integer outputs
     top1: float | None
     top1_interval: list[float] | None  # of 95% confidence
+    class_agreement: float | None  # in place of `top1`, where the labels follow the float model
+    own_weights: OwnWeights  # only where the weights were changed
     slices: list[SliceAccuracy]
     states: list[SliceAccuracy]  # which may explain a loss, but are not judged
     stage_sqnr_db: dict[str, float]  # "fake_quantised", then "tosa" or "tflite", then "command_stream"
@@ -234,11 +255,15 @@ class SampleCounts(TypedDict):
     growing_states: NotRequired[list[int]]  # the inputs whose state still grows when the sequences end
     came_quantised: NotRequired[bool]  # the model did, so its scales owe nothing to the samples
     preparation: NotRequired[str]  # what was done to image or sound files
+    hidden_files: NotRequired[int]  # that the samples' folder has, and that were not read
+    unused: NotRequired[int]  # samples beyond those that the three roles had time for
+    labels_follow_model: NotRequired[bool]  # Class names were numbered by the float model's answers.
 
 
 class Usable(TypedDict):
     ok: bool
     reasons: list[str]
+    causes: NotRequired[list[Cause]]  # the kind of each reason, where there are any
 
 
 class Asked(TypedDict):
@@ -287,8 +312,10 @@ class Record(TypedDict):
     budgets: dict[str, Budget]  # "sram" and "flash", where given
     legs: dict[str, Leg]
     io: Io | None
+    names: NotRequired[Names]
     samples: SampleCounts | None
     float_top1: float | None
+    float_class_agreement: NotRequired[float | None]  # in its place, where the labels follow the float model
     operators: list[str]
     warnings: list[str]
     notes: list[str]

@@ -1,12 +1,18 @@
 """What a record comes to: where it falls short, and whether that fails a command."""
 
-from difftest.records.schema import Bound, Leg, Record, Runtime
+from difftest.records.schema import Bound, Leg, Record, Runtime, SampleCounts
 
 REFUSED = "runtime"  # the stage at which a program is found to have operators that its runtime cannot run
+WEIGHT_CHANGES = ("coarse_weights", "weight_forms", "prune_channels")  # the passes that change what a model computes
 
 
 def runtime_of(record: Record) -> Runtime:
     return record.get("runtime", "executorch")
+
+
+def score_name(samples: SampleCounts | None) -> str:
+    """Of the share of samples whose label is the answer."""
+    return "class agreement" if samples and samples.get("labels_follow_model") else "top-1"
 
 
 def is_refused(record: Record) -> bool:

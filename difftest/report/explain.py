@@ -13,6 +13,8 @@ from difftest.support.docstrings import docstrings
 
 ADDED = "(no module)"
 _FEWEST_BLOCKS, _DEEPEST = 4, 4
+_LIMITS = {"flash": "flash", "sram": "SRAM", "overhead": "overhead"}
+_BUSY_SHARE = 0.5  # of the MACs. Below it, fewer MACs would not make a layer quicker in step.
 STAGES = {
     "fake_quantised": "fake-quantised",
     "tosa": "TOSA reference model",
@@ -38,10 +40,16 @@ class LayerRow:
     def name(self) -> str:
         return (self.module or self.source or ADDED) + (f" #{self.call + 1}" if self.call else "")
 
-    @property
-    def bound_by(self) -> str:
-        known = [each for each in self.layers if "bound_by" in each and "tuned" in self.cycles]
-        return words.LIMITS[max(known, key=lambda each: each["cycles"])["bound_by"]] if known else ""
+    def bound_by(self, macs_per_cycle: int) -> str:
+        """The timing model has one name for a busy MAC array or output unit, however few MACs are of use."""
+        if not (known := [each for each in self.layers if "bound_by" in each and "tuned" in self.cycles]):
+            return ""
+        longest = max(known, key=lambda each: each["cycles"])
+        if longest["bound_by"] != "macs":
+            return _LIMITS[longest["bound_by"]]
+        if (self.mac_share("tuned", macs_per_cycle) or 0) >= _BUSY_SHARE:
+            return "MACs"
+        return "depthwise rate" if is_depthwise(longest) else "shape" if longest["macs"] else "output rate"
 
     @property
     def shapes(self) -> str:
@@ -61,6 +69,15 @@ class LayerRow:
         return min([self.macs[leg], *whole]) / (self.cycles[leg] * macs_per_cycle)
 
 
+def is_depthwise(layer: Layer) -> bool:
+    return layer.get("depthwise", False) or "depthwise" in layer["op"]
+
+
+def _kind(layer: Layer) -> str:
+    op = layer["op"] or "other"
+    return f"depthwise {op}" if is_depthwise(layer) and "depthwise" not in op else op
+
+
 def layer_rows(record: Record) -> list[LayerRow]:
     """In tuned's order. Each leg's column sums to its cycles."""
     rows: dict[tuple[str, str, int, str], LayerRow] = {}
@@ -68,7 +85,7 @@ def layer_rows(record: Record) -> list[LayerRow]:
     for name, leg in reversed(legs.items()):
         fresh: list[LayerRow] = []
         for layer in _all_layers(leg):
-            module, source, op = layer["module"], layer["source"], layer["op"] or "other"
+            module, source, op = layer["module"], layer["source"], _kind(layer)
             call = layer.get("call", 0) if module or source else 0
             if (key := (module, source, call, "" if module or source else op)) not in rows:
                 rows[key] = LayerRow(module, source, call)
@@ -117,20 +134,17 @@ def _grouped(rows: list[LayerRow], depth: int) -> list[tuple[str, list[LayerRow]
 
 def limits(record: Record) -> str:
     """What most of tuned's cycles wait for, as a sentence."""
-    layers = [each for each in record["legs"]["tuned"].get("layers", []) if "bound_by" in each]
+    macs = record["system"]["macs"]
+    rows = sorted((row for row in layer_rows(record) if row.bound_by(macs)), key=lambda row: -row.cycles["tuned"])
     cycles = Counter[str]()
-    for each in layers:
-        cycles[each["bound_by"]] += each["cycles"]
+    for row in rows:
+        cycles[row.bound_by(macs)] += row.cycles["tuned"]
     if not cycles.total():
         return ""
     [(limit, count)] = cycles.most_common(1)
-    largest = sorted((each for each in layers if each["bound_by"] == limit), key=lambda each: -each["cycles"])
-    names = list(
-        dict.fromkeys(words.layer(each["module"]) or each["source"] or each["op"] or ADDED for each in largest)
-    )
-    return (
-        f"{count / cycles.total():.0%} of the cycles are in layers bound by {words.LIMITS[limit]}: {words.some(names)}."
-    )
+    named = (words.layer(row.module) or row.source or row.ops[0] for row in rows if row.bound_by(macs) == limit)
+    share, names = count / cycles.total(), words.some(list(dict.fromkeys(named)))
+    return f"{share:.0%} of the cycles are in layers bound by {limit}: {names}."
 
 
 def _all_layers(leg: Leg) -> list[Layer]:
@@ -148,6 +162,10 @@ def limiters(record: Record) -> list[tuple[str, float]]:
         )
         for each in record["legs"]["tuned"].get("limiters", [])
     ]
+
+
+def if_exact(gain_db: float) -> str:
+    return f"if that were exact, the outputs would gain {words.decibels(gain_db)}"
 
 
 def weak_states(record: Record) -> list[SliceAccuracy]:

@@ -10,8 +10,8 @@ import numpy as np
 
 from difftest.formats.c_source import byte_literals
 from difftest.records.schema import Record, Tensor
-from difftest.records.status import runtime_of, unshown_bounds, why_unusable
-from difftest.report import words
+from difftest.records.status import runtime_of
+from difftest.report import problems, words
 from difftest.report.templating import environment
 from difftest.targets.runtimes import Footprint
 
@@ -56,11 +56,7 @@ def identifier(name: str) -> str:
 def render(record: Record, program: bytes, test: SelfTest) -> str:
     io, tuned = record["io"], record["legs"]["tuned"]
     assert io is not None
-    flaws = {
-        "IS NOT USABLE": why_unusable(record),
-        "DOES NOT FIT ITS BUDGET": words.budgets(record, met=False),
-        "IS NOT SHOWN TO MEET ITS BOUND": unshown_bounds(record),
-    }
+    flaws = problems.flaws(record)
     runtime = runtime_of(record)
     inputs = _ports("input", io["inputs"], [step.inputs for step in test.steps])
     outputs = _ports("output", io["outputs"], [step.outputs for step in test.steps])
@@ -73,7 +69,7 @@ def render(record: Record, program: bytes, test: SelfTest) -> str:
             record=record,
             tuned=tuned,
             test=test,
-            flaw=next((flaw for flaw, lines in flaws.items() if lines), None),
+            flaw=next(iter(flaws), "").upper(),
             warnings=[words.printable(line) for lines in flaws.values() for line in lines],
             name=identifier(record["case"]),
             executor=words.EXECUTORS[tuned["executed_by"] or "u55"],

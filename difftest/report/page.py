@@ -4,14 +4,17 @@ from collections.abc import Sequence
 
 from difftest.records.schema import Record
 from difftest.records.status import runtime_of
-from difftest.report import advice, charts, explain, runtimes, summary, words
+from difftest.report import advice, charts, explain, problems, remedies, runtimes, savings, summary, tensors
 from difftest.report.templating import environment
 from difftest.targets.runtimes import RUNTIMES
+
+_OWN_FIRST = ("tuned", "tflite", "stock")  # A narrow screen shows only the first columns.
 
 
 def model_page(record: Record, files: Sequence[str] = ()) -> str:
     """`files` are the names of those that lie beside the page."""
-    legs, rows = words.legs_of(record), explain.layer_rows(record)
+    legs = {name: record["legs"][name] for name in _OWN_FIRST if name in record["legs"]}
+    rows = explain.layer_rows(record)
     return (
         environment()
         .get_template("model.html.jinja")
@@ -22,12 +25,15 @@ def model_page(record: Record, files: Sequence[str] = ()) -> str:
             tuned=legs["tuned"],
             compiled=[name for name, leg in legs.items() if not leg["error"]],
             headline=_headline(record),
-            fallbacks={name: advice.fallbacks(record, name) for name in reversed(legs)},
+            fallbacks={name: advice.fallbacks(record, name) for name in legs},
             rows=rows,
             full_bar=_full_bar(rows),
             explain=explain,
             charts=charts,
             summary=summary,
+            savings=savings,
+            tensors=tensors,
+            troubles=remedies.troubles(record),
             runtimes=runtimes,
             runtime=runtime_of(record),
             program_file=RUNTIMES[runtime_of(record)].file,
@@ -49,6 +55,5 @@ def _headline(record: Record) -> str:
         return "The model did not compile."
     if tuned["wrong"]:
         return "The compiled program gives wrong answers. Do not ship it."
-    if words.standing(record):
-        return "The program compiled, but it cannot do the model's job. Do not ship it."
-    return ""
+    flaw = next(iter(problems.flaws(record)), None)
+    return f"The program compiled, but it {flaw}. Do not ship it." if flaw else ""

@@ -21,13 +21,15 @@ def refusal(runtime: Runtime, named: list[CpuOp], has_builtins: bool) -> str:
     return f"{why}. {advice.advise(named[0])} Or use --runtime {others}"
 
 
-def titles(record: Record) -> list[str]:
-    return [RUNTIMES[name].title for name in RUNTIMES if name in record.get("runtimes", {})]
+def titles(record: Record) -> dict[str, str]:
+    """The program's own runtime comes first."""
+    names = sorted(RUNTIMES, key=lambda name: name != runtime_of(record))
+    return {name: RUNTIMES[name].title for name in names if name in record.get("runtimes", {})}
 
 
 def rows(record: Record) -> list[tuple[str, list[str]]]:
     """A figure that was not read from a built file has a tilde."""
-    costs = [record["runtimes"][name] for name in RUNTIMES if name in record.get("runtimes", {})]
+    costs = [record["runtimes"][name] for name in titles(record)]
 
     def of_file(size: Callable[[RuntimeCosts], int]) -> list[str]:
         return [("" if each["is_built"] else "~") + words.kib(size(each)) for each in costs]
@@ -36,8 +38,8 @@ def rows(record: Record) -> list[tuple[str, list[str]]]:
         return f"~{each['instructions'] / record['system']['clock_hz'] * 1e6:,.1f} us"
 
     return [
-        ("Program, in flash", of_file(lambda each: each["file_bytes"])),
-        ("Code, with the driver", [f"~{words.kib(each['code_bytes'])}" for each in costs]),
+        ("Flash", of_file(lambda each: each["file_bytes"])),
+        ("Flash for code, with the driver", [f"~{words.kib(each['code_bytes'])}" for each in costs]),
         ("RAM in all", of_file(lambda each: each["ram_bytes"])),
         ("  the runtime's own", [f"~{words.kib(each['runtime_bytes'])}" for each in costs]),
         ("Copied by the CPU", of_file(lambda each: each["copied_bytes"])),

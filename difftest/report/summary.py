@@ -2,12 +2,15 @@
 
 from typing import NamedTuple
 
-from difftest.records.schema import Advice, Bound, Leg, Record
-from difftest.records.status import flag_of, runtime_of, why_unusable
-from difftest.report import words
+from difftest.records.schema import Bound, Leg, OwnWeights, Record
+from difftest.records.status import WEIGHT_CHANGES, flag_of, score_name, why_unusable
+from difftest.report import figures, words
 
-_UNROLLED = ("gru", "lstm", "rnn_tanh", "rnn_relu")
-_LONG_SEQUENCE = 16
+_CHANGES = {
+    "coarse_weights": "refitted to your samples",
+    "weight_forms": "put in a faster form",
+    "prune_channels": "cut to fewer channels",
+}
 
 
 class Point(NamedTuple):
@@ -27,6 +30,7 @@ def points(record: Record) -> list[Point]:
         _fits(record, tuned),
         _time(record, tuned),
         _accuracy(record, tuned),
+        _weights(record, tuned),
         *bounds,
         *_state(record),
     ]
@@ -62,79 +66,69 @@ def _usable(record: Record) -> Point:
 
 
 def _fits(record: Record, tuned: Leg) -> Point:
-    needs = f"{words.kib(tuned.get('file_bytes'))} of flash and {words.kib(tuned.get('ram_bytes'))} of RAM"
+    needs = f"{figures.flash(tuned)} of flash and {figures.ram(tuned)} of RAM"
     if not record["budgets"]:
         return Point("Fits", "no budget given", f"it needs {needs}")
     is_met = all(budget["met"] for budget in record["budgets"].values())
     return Point("Fits", "yes" if is_met else "no", f"it needs {needs}", "good" if is_met else "bad")
 
 
-def _speed_up(other: Leg, tuned: Leg) -> float:
-    """The lesser of the two counts' gains."""
-    pairs = [(other["cycles"], tuned["cycles"]), (other.get("stream_cycles"), tuned.get("stream_cycles"))]
-    return min(theirs / ours for theirs, ours in pairs if theirs and ours)
-
-
 def _time(record: Record, tuned: Leg) -> Point:
-    time = f"{words.milliseconds(record, tuned)} ms"
+    time = figures.time(record, tuned)
     if count := len(tuned["cpu_ops"]):
         return Point("Time", time, f"on the NPU, plus {words.counted(count, 'operator')} on the CPU", "warn")
     ratios = [
-        f"{_speed_up(leg, tuned):.2f} times as fast as {title}"
+        _speed_up(record, leg, title)
         for name, title in (("tflite", "TFLite"), ("stock", "stock ExecuTorch"))
         if (leg := record["legs"].get(name)) and leg["cycles"] and tuned["cycles"] and not leg["cpu_ops"]
     ]
-    return Point("Time", time, ", ".join(["all on the NPU", *ratios]))
+    return Point("Time", time, "; ".join(["all on the NPU", *ratios]))
+
+
+def _speed_up(record: Record, other: Leg, title: str) -> str:
+    """By the same count as the time. A gain is only as sure as the lesser count makes it, so that one is named too."""
+    tuned = record["legs"]["tuned"]
+    gain = figures.timed_cycles(other) / figures.timed_cycles(tuned)
+    estimated = (other["cycles"] or 0) / (tuned["cycles"] or 1)
+    doubt = f", or {estimated:.2f} by Vela's cycles" if round(estimated, 2) < round(gain, 2) else ""
+    return f"{gain:.2f} times as fast as {title} ({figures.time(record, other)}){doubt}"
 
 
 def _accuracy(record: Record, tuned: Leg) -> Point:
     is_rounded = record["samples"] and record["samples"].get("came_quantised")
     oracle = "quantised" if is_rounded and record.get("format", "pytorch") == "pytorch" else "float"
     sqnr = f"{words.decibels(tuned['sqnr_db'])} SQNR"
-    if tuned.get("top1") is None:
+    if (score := figures.score(tuned)) is None:
         return Point("Accuracy", sqnr, f"against the {oracle} model")
     return Point(
         "Accuracy",
-        f"{words.percent(tuned['top1'])} top-1",
-        f"the {oracle} model has {words.percent(record['float_top1'])}; {sqnr}",
+        f"{words.percent(score)} {score_name(record['samples'])}",
+        f"the {oracle} model has {words.percent(figures.float_score(record))}; {sqnr}",
     )
 
 
-def tensors(record: Record) -> list[tuple[str, str]]:
-    """What firmware must know of each input and output."""
-    if (io := record["io"]) is None:
-        return []
-    where = ", kept in the arena" if runtime_of(record) == "c" else ""
-    fed = {state: f"; state, from output {result}{where}" for state, result in io.get("state", [])}
-    lines = [
-        (f"Input {index}", words.describe_tensor(each) + fed.get(index, "")) for index, each in enumerate(io["inputs"])
-    ]
-    return lines + [(f"Output {index}", words.describe_tensor(each)) for index, each in enumerate(io["outputs"])]
+def _weights(record: Record, tuned: Leg) -> Point:
+    changes = [_CHANGES[name] for name in WEIGHT_CHANGES if name in tuned["passes"]]
+    if not changes:
+        came_quantised = record["samples"] and record["samples"].get("came_quantised")
+        return Point("Weights", "your own", "none is refitted or pruned" if came_quantised else "only rounded to int8")
+    own = tuned.get("own_weights")
+    effects = f" Against your own weights, that {_effects(record, tuned, own)}." if own else ""
+    return Point("Weights", "changed", f"{' and '.join(changes)}.{effects} --keep-weights keeps yours.", "warn")
 
 
-def is_of_target(advice: Advice) -> bool:
-    return advice["kind"] in ("macs", "memory")
-
-
-def share(record: Record, advice: Advice) -> str:
-    return f"{abs(advice['cycles_saved']) / max(record['legs']['tuned']['cycles'] or 0, 1):.0%}"
-
-
-def priced(record: Record, advice: Advice) -> str:
-    place, saved = words.layer(advice["module"]) or advice["source"], advice["cycles_saved"]
-    price = f"{'saves' if saved >= 0 else 'costs'} {abs(saved):,} cycles ({share(record, advice)})"
-    ram = f", for {words.kib(-advice['ram_bytes_saved'])} more RAM" if advice["kind"] == "memory" else ""
-    return (f"{place}: " if place else "") + f"{advice['change']} {price}{ram}"
-
-
-def streaming(record: Record) -> str:
-    """Advice for a model whose cycles go on a long recurrence."""
-    tuned = record["legs"]["tuned"]
-    layers = [each for each in tuned.get("layers", []) if each["op"] in _UNROLLED and each.get("input_shapes")]
-    long = [each for each in layers if max(each["input_shapes"][0][:-1]) >= _LONG_SEQUENCE]
-    if 2 * sum(each["cycles"] for each in long) <= (tuned["cycles"] or 0):
-        return ""
-    return (
-        f"Most cycles and commands are the unrolled steps of {long[0]['module'] or long[0]['op']}. If samples come one "
-        "by one, export a single step that takes and returns its state, and call that once for each."
-    )
+def _effects(record: Record, tuned: Leg, own: OwnWeights) -> str:
+    """Both programs were executed on the same held-out samples."""
+    parts = []
+    if (ours := tuned.get("loss")) is not None and own["loss"] is not None:
+        lost, name = ours - own["loss"], score_name(record["samples"])
+        amount = (
+            f"{abs(lost):.1f} points of {name}" if tuned.get("metric") is None else f"{abs(lost):.3g} of your metric"
+        )
+        parts.append(f"{'gains' if lost < 0 else 'costs'} {amount}")
+    if tuned["sqnr_db"] is not None and own["sqnr_db"] is not None:
+        lost = own["sqnr_db"] - tuned["sqnr_db"]
+        parts.append(f"{'gains' if lost < 0 else 'costs'} {words.decibels(abs(lost))}")
+    time = figures.timed_cycles(tuned) / max(figures.timed_cycles(own), 1)
+    flash = (tuned["flash_bytes"] or 0) / (own["flash_bytes"] or 1)
+    return ", ".join([*parts, f"and takes {time:.0%} of the time and {flash:.0%} of the flash for weights"])

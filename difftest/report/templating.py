@@ -1,10 +1,10 @@
-"""The Jinja environment. A page extends `base.html.jinja`, which inlines `style.css`, and has `words` at hand."""
+"""The Jinja environment. A page extends `base.html.jinja`, which inlines `style.css`."""
 
 from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
-from difftest.report import words
+from difftest.report import figures, problems, words
 
 
 @cache
@@ -17,6 +17,6 @@ def environment() -> Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    made.globals["words"] = words
+    made.globals.update(words=words, figures=figures, problems=problems)
     made.filters["thousands"] = "{:,}".format
     return made

@@ -9,8 +9,8 @@ from rich.table import Table
 from rich.text import Text
 
 from difftest.records.schema import Leg, Record
-from difftest.records.status import runtime_of, why_unusable
-from difftest.report import advice, explain, runtimes, summary, words
+from difftest.records.status import WEIGHT_CHANGES, runtime_of, why_unusable
+from difftest.report import advice, explain, figures, problems, remedies, runtimes, savings, summary, tensors, words
 from difftest.report.words import printable
 from difftest.targets.runtimes import RUNTIMES
 
@@ -24,7 +24,7 @@ _MOST_PASSES = 2
 _MOST_ADVICE = 2
 _WIDE = 110
 _LEAST_SAVING = 0.03
-_TRADES = ("coarse_weights", "weight_forms", "prune_channels", "widen")  # These cost something, so they come first.
+_TRADES = (*WEIGHT_CHANGES, "widen")  # These cost something, so they come first.
 
 
 def show_run(console: Console, records: Sequence[Record]) -> None:
@@ -44,16 +44,16 @@ def show_run(console: Console, records: Sequence[Record]) -> None:
     for record in records:
         cells = [cell(record, record["legs"][name]) for _, cell in groups for name in words.LEGS]
         if wide:
-            cells.insert(3, Text(words.milliseconds(record, record["legs"]["tuned"])))
+            cells.insert(3, Text(figures.milliseconds(record, record["legs"]["tuned"])))
         table.add_row(_text(record["case"]), *cells, Text(" ") + _styled(words.verdict(record)))
     console.print(table)
     legs = [leg for record in records for leg in record["legs"].values()]
     legend = ["* leaves out CPU operators"] if any(leg["cpu_ops"] for leg in legs) else []
     if any(leg["wrong"] for leg in legs):
         legend.append("! wrong: a compiler broke it")
-    console.print(Text("   ".join(["dB is SQNR against the float model", *legend]), "dim"))
+    console.print(Text("   ".join(["cycles are Vela's; dB is SQNR against the float model", *legend]), "dim"))
     console.print()
-    remarks = [(record["case"], line) for record in records for line in words.problems(record)]
+    remarks = [(record["case"], line) for record in records for line in problems.notes(record)]
     _pairs(console, remarks)
     counts = Counter(map(words.verdict, records))
     tally = ", ".join(f"{count} {verdict}" for verdict, count in counts.most_common())
@@ -62,18 +62,27 @@ def show_run(console: Console, records: Sequence[Record]) -> None:
 
 def show_model(console: Console, record: Record) -> None:
     """What matters most, the legs side by side, then the heart of each part of report.html."""
-    unusable = words.standing(record)
-    heading = Text.assemble(((f"{unusable.upper()}; " if unusable else ""), "bold red"), _styled(words.verdict(record)))
+    standing = words.standing(record)
+    heading = Text(standing.upper(), "bold red") if standing else _styled(words.verdict(record))
     console.print(Text.assemble(_text(record["case"], "bold"), ": ", heading, (f" on {words.board(record)}", "dim")))
-    lines = [("Not usable", reason) for reason in why_unusable(record) if unusable]
-    points = summary.points(record)[unusable == "not usable" :]
+    lines = _troubles(record)
+    points = summary.points(record)[standing == "not usable" :]
     lines += [(point.title, f"{point.figure}: {point.detail}") for point in points]
-    _pairs(console, [*lines, *_hand_off(record), *(("Note", line) for line in words.problems(record))])
+    _pairs(console, [*lines, *_hand_off(record), *(("Note", line) for line in problems.notes(record))])
     _show_figures(console, record)
     _show_runtimes(console, record)
     _show_layers(console, record)
     warnings = [("Warning", warning) for warning in record["warnings"]]
     _pairs(console, [*_advice(record), *_fallbacks(record), *_accuracy(record), *_passes(record), *warnings])
+
+
+def _troubles(record: Record) -> list[tuple[str, str]]:
+    return [
+        (title, line)
+        for each in remedies.troubles(record)
+        for title, lines in (("Cause", each.reasons), ("Where", each.places), ("Remedy", each.remedies))
+        for line in lines
+    ]
 
 
 def _show_figures(console: Console, record: Record) -> None:
@@ -85,24 +94,24 @@ def _show_figures(console: Console, record: Record) -> None:
         table.add_column(name, justify="right")
     if record["axes"]:
         table.add_column("tuned is")
-    for title, cells, standing in words.figures(record):
-        if title.startswith(" ") and not standing:  # The parts are on the page.
+    for title, cells, standing, is_part in figures.rows(record):
+        if is_part and not standing:  # The parts are on the page.
             continue
-        shown = [Text(cell, "red") if cell.startswith("WRONG") else _styled(cell) for cell in cells]
-        table.add_row(title, *shown, *([_styled(standing)] if standing else []))
+        shown = [Text(cell, "red") if cell.startswith("WRONG") else _styled(cell) for cell in cells.values()]
+        table.add_row(f"  {title}" if is_part else title, *shown, *([_styled(standing)] if standing else []))
     console.print(table)
     if any(leg["cpu_ops"] for leg in legs.values()):
         console.print(Text("* leaves out CPU operators, which Vela does not price", "dim"))
-    if why := words.numerics(record):
-        console.print(_text(why, "dim"))
+    for remark in figures.remarks(record):
+        console.print(_text(remark, "dim"))
     console.print()
 
 
 def _show_runtimes(console: Console, record: Record) -> None:
-    if not record.get("runtimes"):
+    if not record.get("runtimes") or why_unusable(record):
         return
     table = Table("tuned, by --runtime", box=None, pad_edge=False, show_edge=False)
-    for name in record["runtimes"]:
+    for name in runtimes.titles(record):
         table.add_column(name, justify="right")
     for title, cells in runtimes.rows(record):
         table.add_row(title, *cells)
@@ -117,11 +126,11 @@ def _show_layers(console: Console, record: Record) -> None:
     if "tflite" in legs and all(row.name == explain.ADDED for row in rows if "tflite" in row.cycles):
         legs.remove("tflite")  # A user's own .tflite has no modules to line up.
     rows = [row for row in rows if row.cycles.keys() & legs]
-    if not rows or "tuned" not in legs:
+    if not rows or "tuned" not in legs or why_unusable(record):
         return
     rows.sort(key=lambda row: [-row.cycles.get(name, 0) for name in reversed(legs)])
     table = Table(box=None, pad_edge=False, collapse_padding=True)
-    table.add_column("Cycles by layer", overflow="fold")
+    table.add_column("Vela's cycles by layer", overflow="fold")
     for name in legs:
         table.add_column(f" {name}", justify="right", no_wrap=True)
     table.add_column(" bound by", no_wrap=True)
@@ -129,10 +138,8 @@ def _show_layers(console: Console, record: Record) -> None:
     for row in rows[:_MOST_LAYERS]:
         detail = [words.some(row.ops, 2), *([row.source] if row.module and console.width >= _WIDE else [])]
         cells = [row.cell(name) for name in legs]
-        share = words.percent(row.mac_share("tuned", record["system"]["macs"]))
-        table.add_row(
-            Text.assemble(_text(row.name), " ", _text(" ".join(detail), "dim")), *cells, f" {row.bound_by}", share
-        )
+        title, macs = Text.assemble(_text(row.name), " ", _text(" ".join(detail), "dim")), record["system"]["macs"]
+        table.add_row(title, *cells, f" {row.bound_by(macs)}", words.percent(row.mac_share("tuned", macs)))
     if rest := rows[_MOST_LAYERS:]:
         table.add_row(f"{len(rest)} more", *(f"{sum(row.cycles.get(name, 0) for row in rest):,}" for name in legs))
     console.print(table)
@@ -158,19 +165,22 @@ def _fallbacks(record: Record) -> list[tuple[str, str]]:
 
 
 def _advice(record: Record) -> list[tuple[str, str]]:
+    if why_unusable(record):
+        return []
     least = _LEAST_SAVING * (record["legs"]["tuned"]["cycles"] or 0)
     found = [each for each in record.get("advice", []) if each["cycles_saved"] > least]
-    of_model = [each for each in found if not summary.is_of_target(each)][:_MOST_ADVICE]
-    lines = [("Bottleneck", explain.limits(record)), ("Retrained", summary.streaming(record))]
-    lines += [("Retrained", summary.priced(record, each)) for each in of_model]
-    lines += [("Board", summary.priced(record, each)) for each in found if summary.is_of_target(each)]
+    of_model = [each for each in found if not savings.is_of_target(each)][:_MOST_ADVICE]
+    lines = [("Bottleneck", explain.limits(record)), ("Retrained", savings.streaming(record))]
+    lines += [("Retrained", savings.priced(record, each)) for each in of_model]
+    lines += [("Board", savings.priced(record, each)) for each in found if savings.is_of_target(each)]
     return [line for line in lines if line[1]]
 
 
 def _accuracy(record: Record) -> list[tuple[str, str]]:
     tuned = record["legs"]["tuned"]
     lines = [explain.stages(tuned)] if tuned.get("fault") or tuned.get("fault_detail") else []
-    lines += [f"most from {name}, {gain:.1f} dB" for name, gain in explain.limiters(record)[:1]]
+    if not why_unusable(record):  # It then stands at the top.
+        lines += [f"most is from {name}; {explain.if_exact(gain)}" for name, gain in explain.limiters(record)[:1]]
     lines += [f"the state in {each['name']} has {each['sqnr_db']:.1f} dB" for each in explain.weak_states(record)[:1]]
     return [("Noise", line) for line in lines]
 
@@ -195,7 +205,7 @@ def _passes(record: Record) -> list[tuple[str, str]]:
 
 
 def _hand_off(record: Record) -> list[tuple[str, str]]:
-    lines = summary.tensors(record)
+    lines = tensors.lines(record)
     if record["io"] and record["io"].get("unplanned"):
         lines.append(("Buffers", "firmware supplies one for each input and output; RAM in all leaves them out"))
     if record["samples"]:

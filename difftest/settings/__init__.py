@@ -9,6 +9,7 @@ from typing import Self
 from difftest.errors import InputError
 from difftest.frontends.sources import Data, Items, Source, existing, format_of
 from difftest.records.schema import Runtime
+from difftest.records.status import WEIGHT_CHANGES
 from difftest.search.goals import Bounds, Goal, Options, Precision
 from difftest.settings import parse
 from difftest.targets.boards import Board, board_named
@@ -90,11 +91,15 @@ class Settings:
         advice: bool = True,
         runtime: str | None = None,
         board: str | None = None,
+        classes: Path | str | Sequence[str] | None = None,
+        keep_weights: bool = False,
     ) -> Self:
         """From the options as a user gives them."""
         sram, flash = parse.size(sram_budget, "--sram-budget"), parse.size(flash_budget, "--flash-budget")
         if labels is not None and calibration is None:
             raise InputError("--labels needs --calibration, the samples that the labels belong to")
+        if classes is not None and calibration is None:
+            raise InputError("--classes needs --calibration, the samples whose classes it names")
         if tflite is not None and not reference:
             raise InputError("--tflite is a reference to compare with, so it goes with `compare`")
         if timeout is not None and not timeout > 0:
@@ -128,6 +133,7 @@ class Settings:
             "--tflite": tflite,
             "--calibration": "SAMPLES" if isinstance(calibration, Items) else calibration,
             "--labels": labels,
+            "--classes": parse.as_typed(classes, ","),
             "--toolchain": toolchain,
             "--time-limit": time_limit,
             "--min-sqnr": min_sqnr,
@@ -142,6 +148,7 @@ class Settings:
         flags = [word for flag, value in given.items() if value is not None for word in (flag, str(value))]
         switches = {
             "--keep-io": keep_io,
+            "--keep-weights": keep_weights,
             "--unplanned-io": unplanned_io,
             "--no-stock": not stock,
             "--no-advice": not advice,
@@ -154,7 +161,7 @@ class Settings:
             _target(chip, target, vela_config, system_config, memory_mode, sram),
             Options(
                 keep_io,
-                disabled,
+                tuple(sorted({*disabled, *WEIGHT_CHANGES})) if keep_weights else disabled,
                 unplanned_io,
                 *chosen,
                 min_sqnr,
@@ -172,6 +179,7 @@ class Settings:
                 is_bounded=max_loss is not None or min_sqnr is not None,
                 keeps_variables=_VARIABLES in states,
                 keeps_float_ends=keep_io,
+                classes=() if classes is None else parse.classes(classes),
             ),
             reference,
             None if tflite is None else existing(tflite),

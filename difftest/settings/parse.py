@@ -1,6 +1,8 @@
 """Single options as users type them."""
 
+import os
 import re
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, get_args
@@ -37,7 +39,7 @@ def metric(given: str) -> Metric:
 
 
 def state_pair(given: str) -> tuple[str, str]:
-    if not (match := re.fullmatch(r"\s*([^=\s]+)\s*=\s*([^=\s]+)\s*", given)):
+    if not (match := re.fullmatch(r"\s*([^=\s]+)\s*=\s*([^=\s]+)\s*", str(given))):
         raise InputError(f"--state takes an input and an output, by number or name, as in 1=1 or h=1, not {given!r}")
     return match[1], match[2]
 
@@ -76,3 +78,30 @@ def known_passes(names: Sequence[str]) -> tuple[str, ...]:
     if unknown := [name for name in names if name not in (*known, *RETIRED)]:
         raise InputError(f"unknown pass {unknown[0]!r}; known: {', '.join(known)}")
     return tuple(sorted(set(names)))
+
+
+def classes(given: Path | str | Sequence[str]) -> tuple[str, ...]:
+    """Names with commas between them, or a file with one on each line."""
+    if not isinstance(given, Path | str):
+        names = list(map(str, given))
+    elif isinstance(given, str) and "," in given and not os.path.isfile(given):  # noqa: PTH113  It may be too long.
+        names = given.split(",")
+    else:
+        names = _class_lines(existing(given))
+    names = [name.strip() for name in names]
+    if len(names) < 2 or not all(names):
+        raise InputError("--classes takes the names of all the model's classes in order, as in cat,dog,bird")
+    if repeated := [name for name, count in Counter(map(str.casefold, names)).items() if count > 1]:
+        raise InputError(f"--classes names {repeated[0]!r} twice")
+    return tuple(names)
+
+
+def _class_lines(path: Path) -> list[str]:
+    try:
+        lines = [line.strip() for line in path.read_text(encoding="utf-8-sig").splitlines() if line.strip()]
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} must be UTF-8 text, with a class's name on each line") from error
+    numbered = [re.fullmatch(rf"{at}[\s:,;]+(.+)", line) for at, line in enumerate(lines)]
+    if all(numbered):
+        return [match[1] for match in numbered if match]
+    return lines[0].split(",") if len(lines) == 1 else lines

@@ -22,7 +22,7 @@ from difftest.frontends.sampling import sample
 from difftest.frontends.sources import Data
 from difftest.legs import tuned
 from difftest.records.status import can_ship, how_wrong
-from difftest.report import words
+from difftest.report import problems
 from difftest.search.goals import Bounds, Options
 from difftest.targets.runtimes import RUNTIMES
 from difftest.targets.target import Target
@@ -132,7 +132,7 @@ def test_budgets_mean_the_runtimes_own_memory(built):
     assert budget - 256 == macro(folder, "ARENA_BYTES") == macro(folder, "RAM_BYTES")
     records = {runtime: built("plain", runtime, sram_budget=budget)[1] for runtime in RUNTIMES}
     assert {runtime for runtime, record in records.items() if record["budgets"]["sram"]["met"]} == {"c"}
-    assert any("--runtime c" in line for line in words.problems(records["executorch"]))
+    assert any("--runtime c" in line for line in problems.notes(records["executorch"]))
 
 
 @pytest.mark.parametrize("name", ["plain", "delay_line"])

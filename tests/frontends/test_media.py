@@ -1,6 +1,8 @@
 """Samples as people keep them: folders of images and sounds, functions, data sets and loaders."""
 
 import itertools
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -126,3 +128,79 @@ def test_an_endless_iterable_is_cut_short_and_an_empty_one_refused():
     assert (len(found.inputs[0]), found.labels, len(found.warnings)) == (4096, None, 1)
     with pytest.raises(InputError, match="gave nothing"):
         read(IMAGE, iter([]))
+
+
+@pytest.mark.parametrize("source", [lambda x: x, lambda x: [x[:5], x[5:]], lambda x: {"x": x}])
+def test_bfloat16_is_taken_as_its_values(source):
+    found = read(np.zeros((1, 3), np.float32), source(X.bfloat16()))
+    assert found.inputs[0][:, 0].tolist() == X.bfloat16().tolist()
+
+
+@pytest.mark.parametrize("key", ["x", "features"])
+def test_a_batch_s_other_keys_are_passed_over(key):
+    extra = {"boxes": [[1, 2], [3]], "masks": [X[:1], X], "path": ["a", "b"], "more": None, "id": torch.arange(2)}
+    found = read(np.zeros((1, 3), np.float32), [{**extra, key: X[at : at + 2], "y": Y[at : at + 2]} for at in (0, 2)])
+    assert (found.inputs[0][:, 0].tolist(), found.labels.tolist()) == (X[:4].tolist(), [0, 1, 2, 3])
+
+
+def test_a_batch_whose_input_is_in_doubt_has_its_keys_listed():
+    with pytest.raises(InputError, match=r"inputs \(x\), but has the keys left, right, label"):
+        read(np.zeros((1, 3), np.float32), [{"left": X, "right": X, "label": Y}])
+
+
+def only(folder, name, image):
+    image.save(folder / name)
+    return read(IMAGE, folder, sample_range="0:1")
+
+
+def test_ink_on_transparency_lies_on_white_and_is_counted(tmp_path):
+    ink = np.dstack([np.zeros_like(PIXELS[0]), PIXELS[0, ..., 0]])
+    found = only(tmp_path, "a.png", Image.fromarray(ink))
+    np.testing.assert_allclose(found.inputs[0][0, 0, 1], 1 - PIXELS[0, ..., 0] / 255, atol=1e-6)
+    assert found.warnings == ["1 file is partly transparent, and laid on a white background (a.png)."]
+    ink[..., :3] = 255
+    with pytest.raises(InputError, match="shows nothing on a white background"):
+        only(tmp_path, "a.png", Image.fromarray(ink))
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "white"), [("a.tif", "f4", 1), ("a.tif", "u2", 65535), ("a.png", "u2", 65535)]
+)
+def test_deep_images_keep_their_values(tmp_path, name, kind, white):
+    shares = PIXELS[0, ..., 0] / 256
+    found = only(tmp_path, name, Image.fromarray((shares * white).astype(kind)))
+    np.testing.assert_allclose(found.inputs[0][0, 0], [shares] * 3, atol=2e-5)
+
+
+@pytest.mark.parametrize("kind", ["f4", "i4"])
+def test_an_image_with_no_agreed_white_is_refused(tmp_path, kind):
+    with pytest.raises(InputError, match=r"a\.tif holds .*does not say which is white"):
+        only(tmp_path, "a.tif", Image.fromarray(PIXELS[0, ..., 0].astype(kind)))
+
+
+def test_every_usual_kind_of_picture_is_read(tmp_path):
+    orange = Image.new("RGB", (8, 6), (200, 100, 50))
+    for name, kind in (("a.jfif", "JPEG"), ("b.gif", "GIF"), ("c.avif", "AVIF")):
+        orange.save(tmp_path / name, kind)
+    shutil.copy(Path(__file__).with_name("orange.heic"), tmp_path / "d.HEIC")
+    found = read(IMAGE, tmp_path, sample_range="0:255")
+    np.testing.assert_allclose(found.inputs[0].mean((1, 3, 4)), [[200, 100, 50]] * 4, atol=4)
+
+
+@pytest.mark.parametrize(
+    ("kept", "message"), [(44, "truncated"), (400, "truncated: it has 400 of the 844"), (9, "trunc")]
+)
+def test_a_truncated_sound_is_refused(tmp_path, kept, message):
+    wavfile.write(file := tmp_path / "a.wav", 8000, np.ones(400, np.int16))
+    file.write_bytes(file.read_bytes()[:kept])
+    with pytest.raises(InputError, match=message):
+        read(np.zeros((1, 400), np.float32), tmp_path, sample_range="-1:1", sample_size=400)
+
+
+def test_sounds_that_are_cut_or_padded_are_counted(tmp_path):
+    for length in (3, 4, 8, 9):
+        wavfile.write(tmp_path / f"{length}.wav", 8000, np.ones(length, np.int16))
+    assert read(np.zeros((1, 8), np.float32), tmp_path, sample_range="-1:1", sample_size=8).warnings == [
+        "2 files are padded with silence to 8 values (3.wav, 4.wav).",
+        "1 file is cut to 8 values (9.wav).",
+    ]

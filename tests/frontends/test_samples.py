@@ -108,7 +108,7 @@ NAMES = ["cat", "dog", "sea lion", "yak"]
 
 def labels_of(path, truth=CLASSES):
     scores = np.eye(4, dtype=np.float32)[truth][:, None]
-    labels, warnings = read_labels(path, [1] * len(truth), scores[0], lambda: scores)
+    labels, warnings, _ = read_labels(path, [1] * len(truth), scores[0], lambda: scores)
     return labels.reshape(-1).tolist(), warnings
 
 
@@ -153,7 +153,7 @@ def test_labels_in_arrays(tmp_path):
 def test_names_out_of_alphabetical_order_follow_the_float_model_and_say_so(tmp_path):
     (tmp_path / "y.txt").write_text("\n".join(NAMES[3 - number] for number in CLASSES))
     labels, [warning] = labels_of(tmp_path / "y.txt")
-    assert (labels, "yak is 0" in warning) == (CLASSES, True)
+    assert (labels, "yak is 0" in warning, "agreement and not top-1" in warning) == (CLASSES, True, True)
 
 
 @pytest.mark.parametrize(

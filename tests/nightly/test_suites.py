@@ -59,6 +59,8 @@ def test_a_missed_bound_or_a_broken_model_fails_the_run_and_stops_no_other(difft
         ("sram_budgets = 1", "model 1: there is no key 'sram_budgets'; did you mean 'sram_budget'"),
         ('min_sqnr = "20"', "min_sqnr takes int or float"),
         ('labels = "gone.csv"', "cannot read"),
+        ("state = [1]", 'state takes a list of str, each an input and an output as in "1=1"'),
+        ("disable_pass = [[]]", "disable_pass takes a list of str"),
         ('[[model]]\nmodel = "nets.py:dense"', "two models are called team/dense"),
         ("[[models]]", "but this has 'models'"),
         ("goal = fast", "is not TOML"),

@@ -39,5 +39,5 @@ def test_each_call_has_its_full_path_its_shapes_and_every_leg(compiled):
         "shared.conv",
         "shared.conv #2",
     ]
-    assert {(len(row.cycles), row.shapes.count("8"), bool(row.bound_by)) for row in rows} == {(3, 6, True)}
+    assert {(len(row.cycles), row.shapes.count("8"), bool(row.bound_by(128))) for row in rows} == {(3, 6, True)}
     assert [len(block.rows) for block in explain.blocks(rows)] == [1, 1, 1, 1, 2]

@@ -17,7 +17,7 @@ from difftest.passes.required import legalised
 from difftest.quantise.calibrate import Calibration
 from difftest.quantise.joins import unshared_joins
 from difftest.quantise.ranges import USUAL
-from difftest.report import words
+from difftest.report import problems
 from difftest.targets.target import Target
 
 RANDOM = np.random.default_rng(0)
@@ -142,7 +142,7 @@ def test_a_budget_that_cascades_cannot_meet_is_met_by_tiles(compiled, net):
 def test_a_budget_below_the_input_and_output_is_named_and_not_chased(compiled, net):
     model, example = residual(net)
     free, record = (compiled(model, example, runtime="c", sram_budget=budget) for budget in (None, 7000))
-    assert f"alone need {23 * 21 * 16:,} bytes" in " ".join(words.budgets(record, met=False))
+    assert f"alone need {23 * 21 * 16:,} bytes" in " ".join(problems.budgets(record, met=False))
     assert record["legs"]["tuned"]["cycles"] < 2 * free["legs"]["tuned"]["cycles"]
 
 

@@ -2,18 +2,13 @@
 const cyclesOf = (leg) => (!leg ? "-" : leg.error ? "failed" : leg.cpu && !leg.partitions ? "CPU" : (leg.wrong ? "wrong " : leg.cpu ? "*" : "") + whole(leg.cycles));
 const caseLink = (name) => `#${new URLSearchParams({ ...Object.fromEntries(state), case: name })}`;
 
-function legsTable(each, legs) {
-  const rows = [
-    ["CPU operators", "coverage", (leg) => whole(leg.cpu)],
-    ["NPU partitions", "", (leg) => whole(leg.partitions)],
-    ["NPU cycles", "cycles", cyclesOf],
-    ["Cycles from the stream", "", (leg) => (leg?.stream_cycles == null ? "-" : whole(leg.stream_cycles))],
-    ["SRAM", "memory", (leg) => kib(leg.sram_bytes)],
-    ["Weights, in flash", "", (leg) => kib(leg.flash_bytes)],
-    ["SQNR", "numerics", (leg) => (leg.wrong ? "wrong, " : "") + decibels(leg.sqnr_db)],
-    ...(each.legs.tuned?.top1 == null ? [] : [["Top-1", "", (leg) => percent(leg.top1)]]),
-  ].map(([title, axis, cell]) => [title, ...legs.map(([, leg]) => (leg.error ? "failed" : cell(leg))), marked(each.axes[axis])]);
-  return table(["Figure", ...legs.map(([name]) => `>${name}`), "tuned is"], rows);
+// A narrow screen shows only the first columns, so tuned's comes first.
+const tunedFirst = (cells) => [cells.at(-1), ...cells.slice(0, -1)];
+
+function legsTable(each, titles) {
+  const withStanding = ([tuned, ...others], standing) => [tuned, standing, ...others];
+  const rows = each.figures.map(([title, ...cells]) => [title, ...withStanding(tunedFirst(cells.slice(0, -1)), marked(cells.at(-1)))]);
+  return table(["Figure", ...withStanding(tunedFirst(titles), "tuned is")], rows);
 }
 
 function caseHistory({ steps }) {
@@ -33,7 +28,9 @@ function caseHistory({ steps }) {
 
 function describeCase(each, close) {
   const legs = LEGS.filter((name) => each.legs[name]).map((name) => [name, each.legs[name]]);
-  const part = (title, titles, rows) => (rows.length ? [html("h3", {}, title), table(titles, rows)] : []);
+  const legTitles = legs.map(([name]) => `>${name}`);
+  const layers = each.layers.map(([name, ops, ...cycles]) => [html("div", {}, name, html("div", { class: "muted" }, ops)), ...tunedFirst(cycles)]);
+  const part = (title, titles, rows, kind) => (rows.length ? [html("h3", {}, title), table(titles, rows, kind)] : []);
   const copy = (title, text) => html("button", { type: "button", "data-copy": text }, title);
   const closer = html("button", { type: "button", autofocus: "" }, "Close");
   closer.addEventListener("click", close);
@@ -47,13 +44,13 @@ function describeCase(each, close) {
     each.command && html("p", {}, html("code", {}, each.command), " ", copy("Copy command", each.command)),
     each.change && html("p", {}, marked(each.change.kind), " ", each.change.words),
     [...new Set([...each.remarks, ...failures])].map((words) => html("p", { class: "callout" }, words)),
-    legsTable(each, legs),
-    each.numerics ? html("p", { class: "muted" }, each.numerics) : null,
-    part("Cycles by layer", ["Layer", "Operators", ...legs.map(([name]) => `>${name}`)], each.layers),
-    part("On the CPU", ["Leg", "Operator", ">Count", "Module", "Reason"], onCpu),
-    part("Passes kept", ["Pass", "Where", "Gain"], each.kept),
+    legsTable(each, legTitles),
+    each.about_figures ? html("p", { class: "muted" }, each.about_figures) : null,
+    part("Vela's cycles by layer", ["Layer", ...tunedFirst(legTitles)], layers),
+    part("On the CPU", ["Leg", "Operator", ">Count", "Module", "Reason"], onCpu, "stacked"),
+    part("Passes kept", ["Pass", "Where", "Gain"], each.kept, "stacked"),
     each.declined.length > 0 &&
-      html("details", {}, html("summary", {}, `${each.declined.length} declined`), table(["Pass", "Where", "Reason"], each.declined)),
+      html("details", {}, html("summary", {}, `${each.declined.length} declined`), table(["Pass", "Where", "Reason"], each.declined, "stacked")),
     caseHistory(each),
   );
 }

@@ -1,7 +1,7 @@
 // The table of cases. Its filters, its order and the open case are all in the address, so any view can be shared.
 const FIRST_ROWS = 250;
 const VERDICTS = ["wrong", "error", "gap", "known gap", "no-reference", "compiled", "parity"];
-const [form, dialog] = [byId("filters"), byId("case")];
+const [form, dialog, box] = [byId("filters"), byId("case"), byId("table").parentElement];
 const cases = new Map(data.cases.map((each) => [each.name, each]));
 const names = new Intl.Collator("en", { numeric: true });
 
@@ -59,6 +59,15 @@ function matching() {
     .sort((a, b) => compare(value(a), value(b)) || names.compare(a.name, b.name));
 }
 
+// The corpus and the trained models are counted apart, as everywhere else on the page.
+function counted(found) {
+  const of = (list, weights) => list.filter((each) => each.weights === weights).length;
+  return Object.entries({ random: "corpus cases", trained: "trained models" })
+    .filter(([weights]) => of(data.cases, weights))
+    .map(([weights, noun]) => `${whole(of(found, weights))} of ${whole(of(data.cases, weights))} ${noun}`)
+    .join(" and ");
+}
+
 function drawTable(most = FIRST_ROWS) {
   const found = matching();
   const rows = found.slice(0, most).map((each) =>
@@ -67,7 +76,7 @@ function drawTable(most = FIRST_ROWS) {
   byId("table").tBodies[0].replaceChildren(...rows);
   byId("more").hidden = found.length <= most;
   const absent = state.has("case") && !cases.has(state.get("case")) ? `This run has no case ${state.get("case")}. ` : "";
-  byId("count").value = `${absent}${whole(found.length)} of ${whole(cases.size)} cases${found.length > most ? `, the first ${most} shown` : ""}`;
+  byId("count").value = `${absent}${counted(found)}${found.length > most ? `; the first ${most} are shown` : ""}`;
   const [key, direction] = order();
   for (const [name, { head }] of COLUMNS) head.ariaSort = name !== key ? null : direction > 0 ? "ascending" : "descending";
 }
@@ -77,7 +86,10 @@ function draw() {
   const open = cases.get(state.get("case"));
   // Rows stay while a case is open, so that focus returns to the link that opened it.
   const view = String([...state].filter(([name]) => name !== "at" && (name !== "case" || !open)));
-  if (view !== drawn) drawTable();
+  if (view !== drawn) {
+    drawTable();
+    box.scrollTop = 0;
+  }
   drawn = view;
   for (const [link, at] of sections) link.hash = state.size > state.has("at") ? new URLSearchParams({ ...Object.fromEntries(state), at }) : at;
   if (open) {
@@ -90,9 +102,16 @@ function draw() {
 function go(changes, step = "pushState") {
   const before = String(state);
   for (const [name, value] of Object.entries(changes)) value ? state.set(name, value) : state.delete(name);
-  if (String(state) !== before) history[step](null, "", state.size ? `#${state}` : location.pathname + location.search);
+  if (String(state) !== before) {
+    remember();
+    history[step](place(), "", state.size ? `#${state}` : location.pathname + location.search);
+  }
   draw();
 }
+
+// An entry keeps where its reader was, so that Back returns there and not to the section that its address names.
+const place = () => ({ page: scrollY, table: box.scrollTop });
+const remember = () => history.replaceState(place(), "");
 
 // A plain #section, as in an older link, is that section with no filter.
 const parsed = (hash) => new URLSearchParams(hash.includes("=") || !hash ? hash.slice(1) : { at: hash.slice(1) });
@@ -100,7 +119,10 @@ const parsed = (hash) => new URLSearchParams(hash.includes("=") || !hash ? hash.
 function readAddress() {
   state = parsed(location.hash);
   draw();
-  if (state.size && !dialog.open) byId(state.get("at") ?? "cases")?.scrollIntoView();
+  if (history.state) {
+    box.scrollTop = history.state.table;
+    scrollTo(0, history.state.page);
+  } else if (state.size) byId(state.get("at") ?? "cases")?.scrollIntoView();
 }
 
 function follow(hash) {
@@ -111,6 +133,7 @@ function follow(hash) {
   const cleared = asked.at ? {} : Object.fromEntries(["q", "at", ...Object.keys(FACETS)].map((name) => [name, ""]));
   go({ ...cleared, ...asked });
   byId(asked.at ?? "cases").scrollIntoView();
+  remember();
 }
 
 const firstRow = () => byId("table").querySelector("tbody a");
@@ -135,7 +158,9 @@ byId("more").addEventListener("click", () => {
   byId("table").tBodies[0].rows[FIRST_ROWS].querySelector("a").focus();
 });
 dialog.addEventListener("close", () => !dialog.open && cases.has(state.get("case")) && go({ case: "" }));
-addEventListener("hashchange", readAddress);
+history.scrollRestoration = "manual";
+addEventListener("popstate", readAddress);
+addEventListener("scrollend", remember, { capture: true });
 document.addEventListener("click", (event) => {
   const link = event.target.closest('a[href^="#"]');
   if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;

@@ -50,7 +50,7 @@ function drawTrend(runs) {
     moment(run.started), whole(run.cases), percent(share(run)), times(run.stock_ratio), times(run.tuned_ratio),
     run.versions.map(([, words]) => words).join("; "),
   ]);
-  byId("runs").append(table(["Run (UTC)", ">Cases", ">At parity", ">stock", ">tuned", "Versions that changed"], rows));
+  byId("runs").append(table(["Run (UTC)", ">Corpus cases", ">At parity", ">stock", ">tuned", "Versions that changed"], rows));
 }
 
 drawTrend(data.trend);

@@ -23,12 +23,15 @@ const decibels = orDash((figure) => `${figure.toFixed(1)} dB`);
 const moment = (started) => started.slice(0, 16).replace("T", " ");
 const marked = (kind) => (kind ? html("span", { class: "kind", "data-kind": kind }, `${MARKS[kind] ?? ""} ${kind}`.trim()) : "");
 
-// A title that starts with ">" heads a column of numbers.
-function table(titles, rows) {
+// A title that starts with ">" heads a column of numbers. A row's first cell is its name.
+function table(titles, rows, kind = "named") {
   const style = (column) => (titles[column].startsWith(">") ? { class: "number" } : {});
-  const head = html("tr", {}, titles.map((title, column) => html("th", style(column), title.replace(">", ""))));
-  const body = rows.map((row) => html("tr", {}, row.map((cell, column) => html("td", style(column), cell))));
-  return html("div", { class: "scroll" }, html("table", {}, html("thead", {}, head), html("tbody", {}, body)));
+  const title = (column) => titles[column].replace(">", "");
+  const head = html("tr", {}, titles.map((_, column) => html("th", style(column), title(column))));
+  const cell = (content, column) =>
+    column ? html("td", { ...style(column), "data-title": title(column) }, content) : html("th", { scope: "row" }, content);
+  const body = rows.map((row) => html("tr", {}, row.map(cell)));
+  return html("div", { class: "scroll" }, html("table", { class: kind }, html("thead", {}, head), html("tbody", {}, body)));
 }
 
 document.addEventListener("click", async ({ target }) => {
