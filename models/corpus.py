@@ -230,6 +230,7 @@ FAMILIES = {
         case("skip_block_prelu", "phones.skip_block", MEDIUM, out=16, activation="PReLU"),
         case("sum_into_expansion", "phones.sum_into_expansion", MEDIUM, out=64),
         case("pyramid_level", "phones.pyramid_level", LARGE, out=24),
+        case("repeated_border", "phones.repeated_border", (1, 16, 24, 24), out=48),
         case("heavy_head", "phones.heavy_head", LARGE, out=2400),
         case("two_class_map", "phones.two_class_map", MEDIUM),
         case("squeeze_excite", "blocks.squeeze_excite", Scene((1, 32, 8, 8))),

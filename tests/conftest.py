@@ -129,6 +129,31 @@ def shell():
     return run
 
 
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    chromium = shutil.which("chromium") or pytest.skip("there is no `chromium` on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture(params=[1280, 390], ids=["laptop", "phone"])
+def viewport(request):
+    return {"width": request.param, "height": 800}
+
+
+@pytest.fixture(scope="session")
+def is_whole_on_screen():
+    """Whether no edge of the screen, and no box that scrolls sideways, cuts any of these elements."""
+    script = """(cells) => cells.length > 0 && cells.every((cell) => {
+        const { left, right, width } = cell.getBoundingClientRect();
+        const box = cell.closest(".scroll")?.getBoundingClientRect() ?? { left: 0, right: innerWidth };
+        return width > 0 && left >= box.left - 1 && right <= Math.min(box.right, innerWidth) + 1;
+    })"""
+    return lambda locator: locator.evaluate_all(script)
+
+
 @pytest.fixture(scope="session")
 def arm_tools():
     if missing := [name for name in ("qemu-system-arm", "arm-none-eabi-gcc") if shutil.which(name) is None]:

@@ -98,12 +98,17 @@ def _accuracy(record: Record, tuned: Leg) -> Point:
     is_rounded = record["samples"] and record["samples"].get("came_quantised")
     oracle = "quantised" if is_rounded and record.get("format", "pytorch") == "pytorch" else "float"
     sqnr = f"{words.decibels(tuned['sqnr_db'])} SQNR"
+    weakest, tone = "", "plain"
+    if why_unusable(record) and (slices := tuned.get("slices")):  # An offset, or a larger part, flatters the SQNR.
+        least = words.decibels(min(each["sqnr_db"] for each in slices))
+        weakest, tone = f"; the weakest part has {least} about its mean", "warn"
     if (score := figures.score(tuned)) is None:
-        return Point("Accuracy", sqnr, f"against the {oracle} model")
+        return Point("Accuracy", sqnr, f"against the {oracle} model{weakest}", tone)
     return Point(
         "Accuracy",
         f"{words.percent(score)} {score_name(record['samples'])}",
-        f"the {oracle} model has {words.percent(figures.float_score(record))}; {sqnr}",
+        f"the {oracle} model has {words.percent(figures.float_score(record))}; {sqnr}{weakest}",
+        tone,
     )
 
 
@@ -113,7 +118,7 @@ def _weights(record: Record, tuned: Leg) -> Point:
         came_quantised = record["samples"] and record["samples"].get("came_quantised")
         return Point("Weights", "your own", "none is refitted or pruned" if came_quantised else "only rounded to int8")
     own = tuned.get("own_weights")
-    effects = f" Against your own weights, that {_effects(record, tuned, own)}." if own else ""
+    effects = f" Against the same plan with your weights, that {_effects(record, tuned, own)}." if own else ""
     return Point("Weights", "changed", f"{' and '.join(changes)}.{effects} --keep-weights keeps yours.", "warn")
 
 

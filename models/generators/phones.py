@@ -40,6 +40,12 @@ def pyramid_level(shape: Shape, out: int, mode: str = "bilinear") -> nn.Module:
     return Apply(forward, coarse=parts.unit(shape[1], out, stride=2), lateral=lateral, smooth=smooth)
 
 
+def repeated_border(shape: Shape, out: int) -> nn.Module:
+    """A separable layer's result gets a border of its own edges, as before a bilinear resize."""
+    separable = parts.unit(shape[1], shape[1], 3, 1, shape[1]), parts.unit(shape[1], out, 1)
+    return nn.Sequential(*separable, nn.Conv2d(out, out, 3, padding=1, padding_mode="replicate", groups=out))
+
+
 def two_class_map(shape: Shape) -> nn.Module:
     return nn.Sequential(parts.unit(shape[1], 16), nn.Conv2d(16, 2, 1), nn.Softmax(1))
 

@@ -2,13 +2,12 @@
 
 import copy
 import re
-import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from markdown_it import MarkdownIt
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from difftest.dashboard import summary
 from difftest.dashboard.page import render
@@ -41,13 +40,6 @@ def reviewed():
     alpha["legs"]["stock"]["cpu_ops"] = [{"op": "erf", "module": "act", "reason": "no table"}]
     now = replace(run, records=[hostile, alpha, case("beta", 20_000)], findings=[finding])
     return review(now, before.records, [replace(Entry.of(before), id="0")], [HOSTILE])
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium") or pytest.skip("there is no `chromium` on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
 
 
 @pytest.fixture
@@ -98,7 +90,7 @@ def test_a_case_is_found_opened_and_closed_by_keyboard(page):
             page.keyboard.press("Tab")
     page.keyboard.press("ArrowDown")
     page.keyboard.press("Enter")
-    for words in ("beta", "Cycles by layer", "fold_width", "History of cycles", "10,000", "difftest run"):
+    for words in ("beta", "cycles by layer", "fold_width", "History of cycles", "10,000", "difftest run"):
         expect(page.get_by_role("dialog")).to_contain_text(words)
     page.keyboard.press("Escape")
     expect(page.locator(f"{ROWS} a").last).to_be_focused()
@@ -173,7 +165,7 @@ def test_known_gaps_are_gaps_and_the_words_are_explained(browser, tmp_path):
 
 def test_a_link_to_an_absent_case_says_so(page):
     reopen(page, f"{page.url}#case=gone&sort=constructor")
-    expect(page.locator("#count")).to_have_text("This run has no case gone. 3 of 3 cases")
+    expect(page.locator("#count")).to_have_text("This run has no case gone. 3 of 3 corpus cases")
 
 
 def test_it_follows_the_colour_scheme_and_fits_a_phone(page):

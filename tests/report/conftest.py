@@ -1,6 +1,10 @@
+import io
+
 import pytest
+from rich.console import Console
 
 from difftest.legs.result import blank_leg
+from difftest.report import folder, terminal
 
 
 def _leg(layers, **figures):
@@ -52,3 +56,26 @@ def record():
         "notes": [],
         "command": "difftest compare net.py:net --out out",
     }
+
+
+@pytest.fixture
+def visit(browser, tmp_path):
+    def opened(record, files=(), **options):
+        folder.write(tmp_path / "net", record, dict.fromkeys(files, b""))
+        page, address, requests = browser.new_page(offline=True, **options), (tmp_path / "net/report.html").as_uri(), []
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto(address)
+        assert requests == [address]
+        return page
+
+    return opened
+
+
+@pytest.fixture
+def shown():
+    def printed(record, width=120):
+        console = Console(file=io.StringIO(), width=width)
+        terminal.show_model(console, record)
+        return console.file.getvalue()
+
+    return printed

@@ -1,31 +1,6 @@
 import json
-import shutil
 
 import pytest
-from playwright.sync_api import sync_playwright
-
-from difftest.report import folder
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if (chromium := shutil.which("chromium")) is None:
-        pytest.skip("there is no chromium on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
-
-
-@pytest.fixture
-def visit(browser, tmp_path):
-    def opened(record, **options):
-        folder.write(tmp_path / "net", record, {})
-        page, address, requests = browser.new_page(offline=True, **options), (tmp_path / "net/report.html").as_uri(), []
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto(address)
-        assert requests == [address]
-        return page
-
-    return opened
 
 
 def test_the_page_explains_without_scripts(visit, record):
@@ -34,7 +9,7 @@ def test_the_page_explains_without_scripts(visit, record):
     assert page.locator("#cycles [data-leg=stock]").all_inner_texts() == ["5,000", "CPU", "300", "700"]
     assert len({cell.bounding_box()["x"] for cell in page.locator("#cycles tr > :nth-last-child(3)").all()}) == 1
     widths = [bar.bounding_box()["width"] for bar in page.locator("#cycles tbody").first.locator(".bar").all()]
-    assert [width / widths[2] for width in widths] == pytest.approx([4, 5, 1], rel=0.02)
+    assert [width / widths[0] for width in widths] == pytest.approx([1, 4, 5], rel=0.02)
     assert "the 8-bit result of pool" in page.locator("#accuracy tbody tr").first.inner_text()
     assert all(part in page.inner_text("#passes") for part in ("Fold neighbouring pixels", "no gain here"))
     page.click("#cpu summary")
@@ -56,13 +31,31 @@ def test_the_page_fits_a_phone_and_follows_the_theme(visit, record):
     assert len(backgrounds) == 2
 
 
-def test_blocks_fold_without_scripts(visit, record):
+@pytest.mark.parametrize(("count", "starts_open"), [(8, True), (30, False)])
+def test_blocks_fold_and_unfold_without_scripts(visit, record, viewport, count, starts_open):
     layer = record["legs"]["tuned"]["layers"][0]
-    record["legs"]["tuned"]["layers"] += [layer | {"module": f"body{at // 10}.{at}", "cycles": 0} for at in range(30)]
-    page = visit(record, java_script_enabled=False)
-    assert "body1.12" not in page.inner_text("#cycles")
-    page.locator("#cycles .block label", has_text="body1").click()
-    assert "body1.12" in page.inner_text("#cycles")
+    record["legs"]["tuned"]["layers"] += [layer | {"module": f"body{at // 4}.{at}", "cycles": 0} for at in range(count)]
+    page, seen = visit(record, java_script_enabled=False, viewport=viewport), []
+    for _ in range(3):
+        seen.append("body1.5" in page.inner_text("#cycles"))
+        page.locator("#cycles .block label", has_text="body1").click()
+    assert seen == [starts_open, not starts_open, starts_open]
+
+
+def test_level_is_explained_by_the_rule_that_is_applied(visit, shown, record, viewport):
+    record["legs"]["tflite"]["cycles"], record["legs"]["tuned"]["cycles"] = 300, 714
+    record["axes"] = {"cycles": {"status": "level"}}
+    page, remark = visit(record, viewport=viewport), "level at 2.38 times TFLite's, since the rule allows 5% plus 500"
+    page.get_by_text("What the words mean").click()
+    assert all(each in page.inner_text("#legs") for each in (remark, "SRAM within 10% plus 1 KiB"))
+    assert remark in shown(record)
+
+
+def test_a_standing_stands_beside_the_output_that_it_is_of(visit, record):
+    message = "numerics behind: 46.3 dB against TFLite's 50.9 dB on output 1"
+    record["axes"] = {"numerics": {"status": "behind", "tuned": 46.3, "tflite": 50.9, "message": message}}
+    row = visit(record).locator("#legs tr", has_text="behind").inner_text()
+    assert all(each in row for each in ("output 1", "46.3 dB", "50.9 dB"))
 
 
 @pytest.mark.parametrize(

@@ -1,16 +1,7 @@
-import io
-
 import pytest
-from rich.console import Console
 
 from difftest.legs.result import failed
-from difftest.report import advice, explain, page, terminal
-
-
-def shown(record, width=120):
-    console = Console(file=io.StringIO(), width=width)
-    terminal.show_model(console, record)
-    return console.file.getvalue()
+from difftest.report import advice, explain, page
 
 
 def test_legs_line_up_by_place_and_every_cycle_is_in_a_row(record):
@@ -44,31 +35,37 @@ def test_a_leg_that_does_part_of_a_layer_on_the_cpu_does_not_set_its_macs(record
         ([("mul", "Node was not marked as quantized"), ("flip", "limited")], advice.NEIGHBOUR),
     ],
 )
-def test_advice_follows_the_operator_and_the_reason(record, ops, expected):
+def test_advice_follows_the_operator_and_the_reason(shown, record, ops, expected):
     record["legs"]["tuned"]["cpu_ops"] = [{"op": op, "module": "m", "source": "", "reason": why} for op, why in ops]
     assert expected in advice.fallbacks(record, "tuned")[0].advice
     assert expected in " ".join(shown(record).split())
 
 
 @pytest.mark.parametrize("width", [80, 120])
-def test_the_terminal_has_each_part(record, width):
+def test_the_terminal_has_each_part(shown, record, width):
     text = " ".join(shown(record, width).split())
-    parts = ["0.0034 ms", "*6,000", "50.0%", "stock leaves avg_pool2d in pool", "result of pool", "saves 3,000"]
+    parts = ["0.00340 ms", "*6,000", "50.0%", "stock leaves avg_pool2d in pool", "result of pool", "saves 3,000"]
     assert [part for part in [*parts, "pack_lanes", "CHANNELS LAST"] if part not in text] == []
     assert "…" not in text
 
 
 @pytest.mark.parametrize("broken", [["tflite"], ["stock"], ["tuned"], ["tflite", "stock", "tuned"]])
-def test_failed_legs_are_shown_as_failed(record, broken):
+def test_failed_legs_are_shown_as_failed(shown, record, broken):
     record["legs"] |= {name: failed("vela", "no").leg for name in broken}
     record["io"] = record["samples"] = None
     assert "failed" in shown(record)
     assert ("did not compile" in page.model_page(record)) == ("tuned" in broken)
 
 
-def test_without_a_reference_the_verdict_is_compiled(record):
+def test_without_a_reference_the_verdict_is_compiled(shown, record):
     del record["legs"]["tflite"]
     record |= {"verdict": "no-reference", "reason": "no TFLite leg", "axes": {}}
     for text in (shown(record), page.model_page(record)):
         assert "compiled" in text
         assert "no TFLite leg" not in text
+
+
+def test_a_busy_array_is_called_macs_only_where_they_are_of_use(record):
+    for layer in record["legs"]["tuned"]["layers"]:
+        layer["bound_by"] = "macs"
+    assert [row.bound_by(128) for row in explain.layer_rows(record)[:3]] == ["MACs", "shape", "output rate"]

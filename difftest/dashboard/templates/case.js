@@ -6,9 +6,11 @@ const caseLink = (name) => `#${new URLSearchParams({ ...Object.fromEntries(state
 const tunedFirst = (cells) => [cells.at(-1), ...cells.slice(0, -1)];
 
 function legsTable(each, titles) {
-  const withStanding = ([tuned, ...others], standing) => [tuned, standing, ...others];
-  const rows = each.figures.map(([title, ...cells]) => [title, ...withStanding(tunedFirst(cells.slice(0, -1)), marked(cells.at(-1)))]);
-  return table(["Figure", ...withStanding(tunedFirst(titles), "tuned is")], rows);
+  const rows = each.figures.map(([title, ...cells]) => {
+    const [standing, tuned] = [cells.pop(), cells.pop()];
+    return [title, html("span", {}, standing && html("span", { class: "standing" }, marked(standing)), tuned), ...cells];
+  });
+  return table(["Figure", ...tunedFirst(titles)], rows);
 }
 
 function caseHistory({ steps }) {

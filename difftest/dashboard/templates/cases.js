@@ -160,7 +160,7 @@ byId("more").addEventListener("click", () => {
 dialog.addEventListener("close", () => !dialog.open && cases.has(state.get("case")) && go({ case: "" }));
 history.scrollRestoration = "manual";
 addEventListener("popstate", readAddress);
-addEventListener("scrollend", remember, { capture: true });
+addEventListener("beforeunload", remember);
 document.addEventListener("click", (event) => {
   const link = event.target.closest('a[href^="#"]');
   if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
