@@ -11,7 +11,7 @@ TITLES = (
     "Cycles",
     "Cycles ÷ TFLite",
     "Stream ÷ TFLite",
-    "Flash",
+    "Flash for weights",
     "Flash ÷ TFLite",
     "SQNR (TFLite)",
     "Top-1 (TFLite)",

@@ -95,7 +95,7 @@ def test_no_figure_of_a_trained_model_or_a_finding_is_cut(page, viewport, is_who
 
 def test_the_trained_table_has_unlike_headings_and_shows_a_failure(page):
     titles = page.locator("#trained thead th").all_text_contents()
-    assert (len(set(titles)), "Flash" in titles) == (len(titles), True)
+    assert (len(set(titles)), "Flash for weights" in titles) == (len(titles), True)
     row = page.locator("#trained tr", has_text="team/broken").locator("td").all_inner_texts()
     assert row[:3] == ["error", "failed", "-"]
 
