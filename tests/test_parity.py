@@ -3,8 +3,8 @@
 import pytest
 
 from difftest.harness.runner import Runner
+from difftest.judging.gaps import known_gaps
 from difftest.models import CORPUS
-from difftest.records.gaps import known_gaps
 from difftest.settings import Settings
 from difftest.targets.target import DEFAULT_TARGET
 

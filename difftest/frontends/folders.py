@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -56,6 +57,11 @@ def listed(folder: Path, data: Data, tally: Tally) -> Listing:
     return listing
 
 
+def folded(name: str) -> str:
+    """The same for all the ways in which systems and people write one name."""
+    return unicodedata.normalize("NFKC", name).casefold()
+
+
 def name_in(folder: Path, file: Path) -> str:
     return file.relative_to(folder).as_posix()
 
@@ -82,8 +88,8 @@ def by_class(folder: Path, files: list[Path], known: Sequence[str], tally: Tally
     """The class of each file that has one, or nothing where the folders are no classes."""
     paths = {file: file.relative_to(folder).parts[:-1] for file in files}
     if known:
-        names = {name.casefold() for name in known}
-        found = {file: part for file, parts in paths.items() for part in parts if part.casefold() in names}
+        names = set(map(folded, known))
+        found = {file: part for file, parts in paths.items() for part in parts if folded(part) in names}
     else:
         depth = _depth_of_classes(list(paths.values()), tally)
         found = {file: parts[depth] for file, parts in paths.items() if depth is not None and len(parts) > depth}

@@ -12,6 +12,7 @@ from difftest.errors import InputError
 HEADING = re.compile(r"y|(.*[\W_])?(labels?|class(es)?|targets?|category|truth)([\W_].*)?|y_.*", re.IGNORECASE)
 _FILE_THEN_SPACE = re.compile(r"[^,\s]+\.\w{2,4} +[^,\s]")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_GROUPED = re.compile(r"[+-]?\d{1,3}([.,'\s]\d{3})+([.,]\d+)?")
 
 Rows = list[list[str]]
 
@@ -107,6 +108,8 @@ def is_number(word: str) -> bool:
 
 def _typed(path: Path, cells: list[str]) -> np.ndarray:
     words = [cell for cell in cells if not is_number(cell)]
+    if grouped := next(filter(_GROUPED.fullmatch, words), None):
+        raise InputError(f"{path}: write {grouped!r} without a mark between its thousands")
     if 0 < len(set(words)) < len(set(cells)) / 2:
         raise InputError(f"{path} must hold numbers or names, but mixes numbers with {words[0]!r}")
     if words:

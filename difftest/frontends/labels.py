@@ -8,6 +8,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from difftest.errors import InputError
+from difftest.frontends.folders import folded
 from difftest.frontends.given import Origins
 from difftest.frontends.label_files import read_label_file
 from difftest.frontends.label_tables import is_number, is_one_hot
@@ -96,9 +97,9 @@ def _in_given_order(title: str, labels: np.ndarray, names: Sequence[str]) -> np.
     are_words = labels.dtype.kind in "US"
     if not names or not (are_words or all(map(is_number, names))):
         return labels
-    numbers = {name.casefold() if are_words else float(name): at for at, name in enumerate(names)}
+    numbers = {folded(name) if are_words else float(name): at for at, name in enumerate(names)}
     found = (labels.astype(str) if are_words else labels).ravel().tolist()
-    keys = [each.casefold() if are_words else each for each in found]
+    keys = [folded(each) if are_words else each for each in found]
     if unknown := sorted({str(each) for each, key in zip(found, keys, strict=True) if key not in numbers}):
         raise InputError(f"{title} has classes that --classes does not name: {some(unknown)}")
     return np.reshape([numbers[key] for key in keys], labels.shape)
@@ -106,13 +107,15 @@ def _in_given_order(title: str, labels: np.ndarray, names: Sequence[str]) -> np.
 
 def _numbered(title: str, labels: np.ndarray, predicted: np.ndarray, classes: int) -> Labels:
     """A model does not know its classes' names. Alphabetical order is usual, and holds unless it clearly disagrees."""
-    names, alphabetical = np.unique(labels, return_inverse=True)
+    spellings = {folded(name): name for name in np.unique(labels).tolist()}
+    names, alphabetical = np.unique([spellings[folded(name)] for name in labels.tolist()], return_inverse=True)
     if not (words := [name for name in names.tolist() if not is_number(name)]):
         return Labels(np.char.replace(labels, ",", ".").astype(float), [])
     if len(words) < len(names) / 2:
         raise InputError(f"{title} must hold whole class numbers, or class names, but mixes numbers with {words[0]!r}")
     if len(names) > classes > 1:
-        raise InputError(f"{title} has {len(names)} class names, but the model has {classes} classes")
+        rarest = some(names[np.argsort(np.bincount(alphabetical), kind="stable")].tolist())
+        raise InputError(f"{title} has {len(names)} class names, but the model has {classes}; the rarest are {rarest}")
     votes = np.zeros((len(names), max(classes, len(names), predicted.max() + 1)))
     np.add.at(votes, (alphabetical[: len(predicted)], predicted), 1)
     rows, numbers = linear_sum_assignment(votes, maximize=True)

@@ -1,14 +1,13 @@
 """Matching the rows of a table of labels to a folder's files, by the names in one of its columns."""
 
-import unicodedata
 from collections.abc import Sequence
 from itertools import takewhile
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import NamedTuple
 
 from difftest.errors import InputError
-from difftest.frontends.folders import ARRAYS, IMAGES, SOUNDS, name_in
-from difftest.frontends.label_tables import Rows, check_full, is_number
+from difftest.frontends.folders import ARRAYS, IMAGES, SOUNDS, folded, name_in
+from difftest.frontends.label_tables import HEADING, Rows, check_full, is_number
 from difftest.frontends.tally import some
 
 
@@ -27,7 +26,7 @@ class _Name(NamedTuple):
     @classmethod
     def of(cls, text: str, suffixes: set[str]) -> "_Name":
         """The table may come from another system, with other slashes, capitals and accents."""
-        path = PureWindowsPath(unicodedata.normalize("NFC", text).casefold())
+        path = PureWindowsPath(folded(text))
         suffix = path.suffix if path.suffix in suffixes else ""
         return cls((path.name.removesuffix(suffix), *reversed(path.parent.parts)), suffix)
 
@@ -40,6 +39,8 @@ def file_names(rows: Rows) -> list[str]:
 def by_name(path: Path, rows: Rows, folder: Path, files: Sequence[Path]) -> Named | None:
     """None where no column names the files."""
     if (width := max(map(len, rows), default=0)) < 2:
+        if file_names(rows):
+            raise InputError(f"{path} names files, but has no column of labels beside them")
         return None
     columns = [[row[at] if at < len(row) else "" for row in rows] for at in range(width)]
     matches = [_matches(cells, folder, files) for cells in columns]
@@ -64,9 +65,10 @@ def by_name(path: Path, rows: Rows, folder: Path, files: Sequence[Path]) -> Name
             raise InputError(f"{path}: {columns[at][found[0]]!r} may be {both}; give each file's whole path")
     check_full(path, [*(rows[row] for row in owners), max(rows, key=len)])
     used, rest = {row for found in matches[at] for row in found}, [row[:at] + row[at + 1 :] for row in rows]
-    has_heading = 0 not in used and not file_names(rows[:1])
-    spare = [cell for row, cell in enumerate(columns[at]) if row not in used and row >= has_heading]
-    return Named(rest[0] if has_heading else [], [rest[row] for row in owners], spare)
+    above = [row for row in range(min(used)) if not file_names([rows[row]])]
+    heading = next((rest[row] for row in above if any(map(HEADING.fullmatch, rest[row]))), [])
+    spare = [cell for row, cell in enumerate(columns[at]) if row not in used and row not in above]
+    return Named(heading, [rest[row] for row in owners], spare)
 
 
 def _matches(cells: list[str], folder: Path, files: Sequence[Path]) -> list[list[int]]:

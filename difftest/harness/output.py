@@ -8,9 +8,9 @@ from difftest.errors import InputError, reraise
 from difftest.frontends.sources import Factory, Saved
 from difftest.harness.outcome import Outcome
 from difftest.harness.runner import Runner
+from difftest.judging.gaps import known_gaps
 from difftest.models import Pair
 from difftest.records.files import RECORDS, as_line
-from difftest.records.gaps import known_gaps
 from difftest.records.schema import Record
 from difftest.records.status import runtime_of
 from difftest.report import folder

@@ -19,11 +19,11 @@ from difftest.fuzz.examples import Plan
 from difftest.harness.runner import Runner
 from difftest.harness.selection import select_names, share
 from difftest.harness.suite import Member
+from difftest.judging.gaps import known_gaps
 from difftest.models import CORPUS
 from difftest.nightly import files
 from difftest.nightly.runs import FUZZ, Manifest, stamp
 from difftest.records.files import RECORDS, as_line, read_records
-from difftest.records.gaps import known_gaps
 from difftest.records.schema import Record
 from difftest.settings import Settings
 

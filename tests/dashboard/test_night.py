@@ -9,10 +9,10 @@ import pytest
 from playwright.sync_api import expect
 
 from difftest.dashboard.page import render
+from difftest.judging.gaps import known_gaps
 from difftest.legs.result import failed
 from difftest.nightly import baseline, runs
 from difftest.nightly.review import review
-from difftest.records.gaps import known_gaps
 
 ROWS = "#table tbody th"
 PLACE = "[Math.round(scrollY), Math.round(document.querySelector('.tall').scrollTop)]"

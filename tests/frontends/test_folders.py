@@ -69,6 +69,7 @@ def said(found):
         ("", "{file} {name}"),
         ("label;image\n", "{truth};C:\\My pictures\\data\\{upper}"),
         ("id,class\n", "{stem},{name}"),
+        ("Monday,set,\nfile,camera,label\n", "{file},{row},{shouted}"),
         (",path,source,label\n", "{row},./data/{file},camera,{truth}"),
         ("file,cat,dog,yak\n", "{file},{hot}"),
     ],
@@ -82,6 +83,7 @@ def test_a_table_is_matched_by_the_files_names(model, folder, tmp_path, heading,
             row=at,
             truth=truth,
             name=NAMES[truth],
+            shouted=NAMES[truth].upper() if at == 5 else NAMES[truth],
             hot=",".join(str(int(truth == each)) for each in range(3)),
         )
         for at, (file, truth) in enumerate(sorted(FILES.items()))
@@ -220,6 +222,7 @@ def test_a_metric_s_labels_may_have_decimal_commas(tmp_path, text):
     [
         ("0,5\n0,25\n2,0", "decimal comma, or two columns"),
         ("label\n1,250\n980\n2,000", "decimals or thousands"),
+        ("id;label\na;1.250,5\nb;2.100,0\nc;3,5", "without a mark between its thousands"),
         ("0.5\n1.5\nn/a", "mixes numbers with 'n/a'"),
     ],
 )
