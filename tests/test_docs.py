@@ -45,15 +45,23 @@ def test_a_command_has_only_real_options(command):
     assert {word for word in arguments if word.startswith("--")} <= known
 
 
+@pytest.fixture(scope="module")
+def trained(shell, tmp_path_factory):
+    """What the tutorials' scripts write, which the other pages' examples use."""
+    folder = tmp_path_factory.mktemp("trained")
+    shell(f"python {ROOT}/examples/digits.py && python {ROOT}/examples/whistles.py", folder)
+    return folder
+
+
 @pytest.mark.nightly
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if commands(page) and page.name not in RUN_ELSEWHERE], ids=lambda page: page.name
 )
-def test_a_page_s_commands_run_in_order(page, tmp_path, request):
+def test_a_page_s_commands_run_in_order(page, trained, tmp_path, request):
     if any(" emulate " in command for command in commands(page)):
         request.getfixturevalue("arm_tools")
-    for folder in ("examples", "results"):
-        (tmp_path / folder).symlink_to(ROOT / folder)
+    for path in (ROOT / "examples", ROOT / "results", *trained.iterdir()):
+        (tmp_path / path.name).symlink_to(path)
     for command in commands(page):
         for pattern, replacement in SMALLER.items():
             command = re.sub(pattern, replacement, command)
@@ -63,8 +71,11 @@ def test_a_page_s_commands_run_in_order(page, tmp_path, request):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8"))
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    for link, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        assert (target := page.parent / link if link else page).exists(), link
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings], link
 
 
 def test_the_readme_s_command_is_the_tutorial_s():
