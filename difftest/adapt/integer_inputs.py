@@ -26,6 +26,7 @@ from difftest.ir.node import Node, Origin, Request
 from difftest.numerics.score import score
 from difftest.quantise.given import whole
 from difftest.quantise.widths import rescaled
+from difftest.targets.npu import Npu
 
 _MOVES = ops.Reshape | ops.Permute | ops.Slice | ops.Tile | ops.Flip
 _MOST_COMPUTED = 1 << 14  # Other data may reach twice as far as the samples.
@@ -67,6 +68,15 @@ def with_32_bit_indices(graph: Graph) -> Graph:
         return replace(node, dtype=node.inputs[0].dtype) if isinstance(node, ops.Reshape) else node
 
     return graph.rebuilt(narrowed) if indices else graph
+
+
+def with_bytes_converted(graph: Graph, npu: Npu) -> Graph:
+    """For a target on which Vela cannot compile a convolution that reads uint8."""
+
+    def converted(node: Node) -> Node:
+        return node.having(is_converted_apart=True) if isinstance(node, ops.Input) and node.unsigned else node
+
+    return graph.rebuilt(converted) if npu.vela_crashes_on_bytes else graph
 
 
 def _picks_by(node: Node, indices: Node) -> bool:

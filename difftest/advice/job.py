@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from difftest.adapt.integer_inputs import with_bytes_converted
 from difftest.advice.model_changes import Program, priced_changes
 from difftest.backends.vela_pool import VELA, Priced
 from difftest.ir.graph import Graph
@@ -24,7 +25,8 @@ def run(
     stage.enter("advice")
     known, of_model = Program(tuned.leg["layers"], tuned.leg["passes"], tuned.weight_peaks), []
     if graph is not None:
-        of_model = priced_changes((cancel_transposes if keeps_layout else channels_last)(graph), known, target, bounds)
+        graph = with_bytes_converted((cancel_transposes if keeps_layout else channels_last)(graph), target.npu)
+        of_model = priced_changes(graph, known, target, bounds)
     tosa = [data for name, data in tuned.files.items() if name.endswith(".tosa")]
     return [*_best_first(of_model), *_best_first(list(_of_targets(tosa, target, runtime)))]
 

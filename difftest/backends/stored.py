@@ -45,6 +45,8 @@ def with_bytes_read_directly(model: Quantised) -> Quantised:
         user = graph.only_user(source)
         view = user if isinstance(user, ops.Reshape) else source
         reader = graph.only_user(view)
+        if isinstance(source, ops.Input) and source.is_converted_apart:
+            continue
         if isinstance(reader, ops.Conv) and is_primitive(reader) and _reads_whole_image(reader):
             encodings[source] = encodings[view] = Encoding(encodings[source].scale, 0, 16)
     return replace(model, encodings=encodings)

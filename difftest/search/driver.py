@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from difftest.adapt.integer_inputs import with_32_bit_indices
+from difftest.adapt.integer_inputs import with_32_bit_indices, with_bytes_converted
 from difftest.ir.batches import inputs_for
 from difftest.ir.feedback import has_feedback
 from difftest.ir.graph import Graph
@@ -62,7 +62,7 @@ def start(
     if capabilities.gathers and disabled.isdisjoint(("integer_inputs", "native_operators")):
         graph = with_32_bit_indices(graph)
     graph = cancel_transposes(rewrite.adapted(graph, "integer_inputs", samples, options, journal))
-    graph = with_open_ranges(graph, inputs_for(graph, samples.fit))
+    graph = with_bytes_converted(with_open_ranges(graph, inputs_for(graph, samples.fit)), target.npu)
     may_change_weights = samples.are_real and not graph.came_quantised and "coarse_weights" not in disabled
     objective = Objective(options, bounds, samples.task, samples.report_draws)
     objective = replace(objective, may_change_weights=may_change_weights, keeps_reference_ranges=has_all_ranges(graph))

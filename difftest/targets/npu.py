@@ -21,6 +21,7 @@ QUEUED_OPERATIONS = 2
 @dataclass(frozen=True)
 class Npu:
     capabilities: ClassVar[Capabilities] = COMMON
+    vela_crashes_on_bytes: ClassVar[bool] = False  # where a TOSA convolution reads uint8; the NPU itself could
 
     name: str
     cores: int  # Each decodes a stream of weights of its own.
@@ -86,6 +87,7 @@ class U85(Npu):
         argmax_across_channels=True,
         weight_forms=("4-bit tables", "2-bit tables", "2:4 sparsity"),
     )
+    vela_crashes_on_bytes: ClassVar[bool] = True
 
     micro_blocks: tuple[tuple[int, int, int], ...]  # Each operation chooses one.
     input_bytes: int

@@ -2,16 +2,23 @@
 
 import numpy as np
 import pytest
+import torch
 
+from difftest.adapt.integer_inputs import with_bytes_converted
+from difftest.backends.sketch import sketch
 from difftest.backends.streams.editing import NO_EDITS, finished
 from difftest.backends.vela import compile_model
+from difftest.backends.vela_pool import VELA, Crashed, Priced
 from difftest.execute.machine import Machine
 from difftest.execute.tosa import run_tosa
 from difftest.formats.errors import SimulationError
 from difftest.ir import build, ops
+from difftest.ir.encoding import Encoding
 from difftest.ir.graph import Graph
+from difftest.ir.node import Request
 from difftest.passes.legalise import pack_lanes
 from difftest.quantise.calibrate import Calibration
+from difftest.quantise.nominal import nominal
 from difftest.quantise.ranges import EXTREMES
 from difftest.targets.capabilities import COMMON
 from difftest.targets.npu import U85
@@ -75,3 +82,17 @@ def test_a_slice_is_not_read_at_rank_5():
     as_it_stands = Calibration(Graph.of([x], [y]), [np.random.default_rng(0).normal(size=(2, *x.shape)).astype("f")])
     assert not gives_its_tosa(as_it_stands.quantise(EXTREMES), Target.named())
     assert gives_its_tosa(quantised(x, y), Target.named())
+
+
+def test_a_convolution_does_not_read_uint8():
+    x = ops.Input((), (1, 4, 4, 3), request=Request(bits=8, encoding=Encoding(1 / 128, 0, 8)), unsigned=True)
+    graph = Graph.of([x], [build.conv(x, np.ones((8, 1, 1, 3)))])
+    sketches = [sketch(nominal(each)) for each in (graph, with_bytes_converted(graph, TARGET.npu))]
+    assert list(map(type, VELA.prices([(each, TARGET) for each in sketches]))) == [Crashed, Priced]
+
+
+@pytest.mark.parametrize("runtime", ["c", pytest.param("executorch", marks=pytest.mark.nightly)])
+def test_a_model_of_pixels_compiles(compiled, net, runtime):
+    model = net(lambda m, x: m.conv(x.float() / 255), conv=torch.nn.Conv2d(3, 4, 3))
+    record = compiled(model, torch.randint(256, (1, 3, 6, 6), dtype=torch.uint8), target=TARGET.name, runtime=runtime)
+    assert (record["usable"]["ok"], record["io"]["inputs"][0]["dtype"]) == (True, "uint8")

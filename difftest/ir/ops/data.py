@@ -15,6 +15,7 @@ from difftest.ir.ops.traits import Movement, Selecting, Shuffle
 class Input(Node):
     op = "input"
     unsigned: bool = False  # it arrives as uint8, which the NPU turns into int8
+    is_converted_apart: bool = False  # by an operation of its own, even where its reader could take the bytes
     arity: ClassVar[int | None] = 0
 
     def shape_rule(self) -> Sequence[int]:
