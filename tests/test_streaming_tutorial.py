@@ -63,3 +63,8 @@ def test_the_self_test_passes_only_where_the_state_is_carried(home, shell, forge
 
 def test_it_runs_as_firmware_with_its_state_in_the_arena(home, emulated):
     assert "passed on the Cortex-M55, 4 steps" in emulated("streaming.md", home)
+
+
+def test_the_carried_state_loses_no_more_than_tflite_s(home):
+    [record] = read_records(home / "out/whistles")
+    assert record["legs"]["tuned"]["sqnr_db"] > record["legs"]["tflite"]["sqnr_db"] - 2

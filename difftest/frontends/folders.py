@@ -74,8 +74,11 @@ def _walked(folder: Path, tally: Tally) -> list[Path]:
     for place, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
         here = Path(place)
         tally.hidden += sum(bool(_HIDDEN.fullmatch(name)) for name in (*folders, *names))
-        above = {each.resolve() for each in (here, *here.parents)}  # A link to one of these would never end.
-        folders[:] = [name for name in folders if not _HIDDEN.fullmatch(name) and (here / name).resolve() not in above]
+        above = {each.resolve() for each in (here, *here.parents)}
+        loops = [name for name in folders if (here / name).resolve() in above]
+        for name in loops:
+            tally.add("left out, as a link back to a folder above", name_in(folder, here / name))
+        folders[:] = sorted(name for name in folders if not _HIDDEN.fullmatch(name) and name not in loops)
         for file in (here / name for name in sorted(names) if not _HIDDEN.fullmatch(name)):
             if file.is_file():
                 files.append(file)

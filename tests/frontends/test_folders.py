@@ -150,7 +150,8 @@ def test_linked_folders_are_followed_and_all_that_is_left_out_is_counted(model, 
         (data / name).write_text("litter")
     found = sampled(model, data)
     assert (right(found), found.about["hidden_files"]) == (36, 2)
-    assert found.warnings[:3] == [
+    assert found.warnings[:4] == [
+        "1 file is left out, as a link back to a folder above (cat/again).",
         "1 file is left out, as a link that leads to no file (cat/gone.png).",
         "2 files are left out, since the samples are the images or sounds (cat/clip.mp4, notes.txt).",
         "1 file is left out, for lying in no class's folder (cover.png).",

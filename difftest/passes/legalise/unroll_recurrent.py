@@ -124,6 +124,11 @@ class _Cell:
         new = self._tanh("new", self._step("summed", ops.Add, own, self._step("reset", ops.Mul, reset, recalled)))
         if hidden is None:
             return [self._step("hidden", ops.Sub, new, self._step("kept", ops.Mul, update, new))]
+        if not isinstance(self.node.inputs[1], ops.Const):
+            # The shorter form below rounds the state twice in double its range, and a carried state adds that up.
+            rest = self._step("rest", ops.Sub, build.const(np.ones((1, 1, 1, 1), np.float32)), update)
+            parts = self._step("kept", ops.Mul, update, hidden), self._step("admitted", ops.Mul, rest, new)
+            return [self._step("hidden", ops.Add, *parts)]
         kept = self._step("kept", ops.Mul, update, self._step("change", ops.Sub, hidden, new))
         return [self._step("hidden", ops.Add, new, kept)]
 
