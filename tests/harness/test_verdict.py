@@ -2,10 +2,9 @@ import pytest
 
 from difftest.errors import InputError
 from difftest.frontends.sources import Facts
-from difftest.judging import verdict
+from difftest.judging import gaps, verdict
 from difftest.legs.result import failed
 from difftest.models import CORPUS
-from difftest.records import gaps
 from difftest.search.goals import Bounds, Options
 
 
