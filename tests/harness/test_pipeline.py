@@ -111,7 +111,7 @@ def test_only_a_repeatable_failure_is_cached(bench, repeatable):
         ("cli/models.py", []),
         ("backends/twin/dense.py", ["tflite"]),
         ("frontends/synthetic.py", ["load"]),
-        ("execute/u55/scaling.py", ["tflite", "stock", "tuned"]),
+        ("execute/npu/scaling.py", ["tflite", "stock", "tuned"]),
     ],
 )
 def test_an_edit_reaches_only_the_stages_that_use_it(edited, stale):
