@@ -11,6 +11,7 @@ from difftest.ir.encoding import Encoding
 from difftest.ir.evaluate import apply, apply_to_each, run
 from difftest.ir.graph import Graph
 from difftest.ir.node import Node
+from difftest.quantise.copies import with_shared_biases
 from difftest.quantise.grids import encoding_of
 from difftest.quantise.groups import Group, groups_of
 from difftest.quantise.intervals import worst_spans
@@ -86,7 +87,7 @@ class Calibration:
                 offset = offset_filter(node, ends[0]) if self._offsets_weights else None
                 filters[node] = offset or quantise_filter(layer, *ends, channels, keep_grid, scales.get(copies))
                 scales[copies] = filters[node].scale
-        return Quantised(self.graph, encodings, filters, policy)
+        return Quantised(self.graph, encodings, with_shared_biases(filters, encodings), policy)
 
     def _given(self, group: Group) -> Encoding | None:
         given = [node.request.encoding for node in group.members]

@@ -44,6 +44,21 @@ class Linear(Kind):
         return [module, (module, "F.linear({0}, {layer}.weight, {layer}.bias)"), module, (module, product)]
 
 
+class TiedLinears(Linear):
+    """Two layers with one weight and two biases, joined so that their results share a scale."""
+
+    def draw(self, rng: Random, x: Value) -> Params:
+        return {"channels": rng.choice(CHANNELS)}
+
+    def shape(self, p: Params, *xs: Value) -> Shape:
+        return xs[0].resized(-1, 2 * p["channels"])
+
+    def spellings(self, p: Params, *xs: Value) -> Sequence[Spelling]:
+        layer = f"nn.Linear({xs[0].shape[-1]}, {p['channels']})"
+        both = "torch.cat([{layer}[0]({0}), F.linear({0}, {layer}[0].weight, {layer}[1].bias)], -1)"
+        return [(f"nn.ModuleList([{layer}, {layer}])", both)]
+
+
 class Matmul(Kind):
     ranks = (2, 3, 3, 4, 4, 4)
     arities = (2,)
@@ -188,6 +203,7 @@ class Recurrent(Kind):
 
 KINDS = (
     *(Linear("linear", 5), Matmul("matmul", 6), Softmax("softmax", 2), Softmax("log_softmax", 0.5)),
+    TiedLinears("tied_linears", 0.5),
     *(Reduce("mean", 4), Reduce("sum", 2), Reduce("amax", 2), Reduce("amin", 1)),
     *(ArgReduce("argmax", 1), ArgReduce("argmin", 0.6)),
     *(BatchNorm("batch_norm", 1.5), LayerNorm("layer_norm", 1), GroupNorm("group_norm", 0.7)),

@@ -182,6 +182,15 @@ def linear_beside_product(shape: Shape, out: int) -> nn.Module:
     return Apply(lambda a, b, linear: (linear(a), a @ b), linear=nn.Linear(shape[-1], out))
 
 
+def tied_weights(shape: Shape, out: int) -> nn.Module:
+    """Two layers with one weight and two biases, whose results share a scale."""
+
+    def both(x: Tensor, first: nn.Conv2d, second: nn.Conv2d) -> Tensor:
+        return torch.cat([first(x), nn.functional.conv2d(x, first.weight, second.bias)], 2)
+
+    return Apply(both, first=nn.Conv2d(shape[1], out, 3), second=nn.Conv2d(shape[1], out, 1))
+
+
 def before_and_after_relu(shape: Shape, out: int) -> nn.Module:
     return Apply(lambda x, linear: ((y := linear(x)), y.relu()), linear=nn.Linear(shape[-1], out))
 

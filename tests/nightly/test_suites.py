@@ -44,7 +44,7 @@ def test_lost_accuracy_is_a_regression_at_the_top_of_the_page(difftest, suite, a
     status, printed = difftest(night)
     assert (status, bool(re.search(r"regression +team/dense: .*SQNR \d", printed))) == (1, True)
     page = Path("out/index.html").read_text(encoding="utf-8")
-    assert page.index("✕ 1 regression") < page.index("team/dense") < page.index("Trained models, on real samples")
+    assert page.index("✕ 1 regression") < page.index("team/dense") < page.index("<h2>Trained models")
 
 
 def test_a_missed_bound_or_a_broken_model_fails_the_run_and_stops_no_other(difftest, suite):

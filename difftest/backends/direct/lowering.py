@@ -12,6 +12,7 @@ from difftest.backends.lowered import Delegate, Lowered
 from difftest.backends.stored import is_npu_index
 from difftest.backends.streams.editing import NO_EDITS, Edits, finished
 from difftest.backends.sums import with_sums_expanded
+from difftest.backends.tied_weights import with_biases_kept
 from difftest.backends.tosa_writer import TosaWriter
 from difftest.formats import c_source
 from difftest.ir.node import Node
@@ -33,7 +34,7 @@ class Direct:
     """One plan, which Vela compiles once for both runtimes."""
 
     def __init__(self, model: Quantised, io: Io, target: Target, edits: Edits = NO_EDITS) -> None:
-        self._model, self._target, self._edits = with_sums_expanded(model), target, edits
+        self._model, self._target, self._edits = with_biases_kept(with_sums_expanded(model)), target, edits
         self._parts = partition(self._model.graph)
         self._io: Io = {
             **io,

@@ -16,6 +16,7 @@ from difftest.backends.executorch.custom_ops import GATHER, STANDARDISE, TABLE
 from difftest.backends.executorch.to_fx import Writer, as_program
 from difftest.backends.stored import byte_zero_points, is_npu_index, is_unsigned, stored_dtype, with_bytes_read_directly
 from difftest.backends.sums import with_sums_expanded
+from difftest.backends.tied_weights import with_biases_kept
 from difftest.backends.transposed import Transposed, as_transposed, is_never_stored
 from difftest.ir import ops
 from difftest.ir.encoding import Encoding
@@ -40,7 +41,7 @@ def export(model: Quantised, own_buffers: bool = False) -> ExportedProgram:
         torch.zeros(node.shape, dtype=getattr(torch, stored_dtype(model, node))) for node in model.graph.inputs
     )
     with patches.faster():
-        return as_program(_Emitter(with_sums_expanded(model)).module(own_buffers), examples)
+        return as_program(_Emitter(with_biases_kept(with_sums_expanded(model))).module(own_buffers), examples)
 
 
 class _Emitter:
