@@ -17,6 +17,7 @@ _SLICE_OF_A_BATCH = "Vela loses a slice under a padded window on a batch."
 VELAS_FAULTS = {
     **dict.fromkeys(("slice_amax", "slice_mean", "amin_of_few"), _SLICE_BEFORE_REDUCTION),
     **dict.fromkeys(("batch_conv_unread_edge", "batch_pool_unread_edge", "batch_conv_tight_memory"), _SLICE_OF_A_BATCH),
+    "tied_weights": "Vela gives layers with the same weights and scales one bias.",
 }
 
 
