@@ -80,8 +80,6 @@ def test_a_model_for_phones_is_quicker_and_as_accurate_on_photographs(compiled, 
     assert min(np.subtract(ours, theirs)) >= -NUMERICS_DB
     assert tuned["ram_bytes"] <= own["ram_bytes"]
     assert tuned["stream_cycles"] <= TARGETS[name] * own["stream_cycles"]
-    if name == "movenet_singlepose_192" and TARGETS[name] < tuned["cycles"] / own["cycles"] <= 0.91:
-        pytest.xfail("Vela's count has the copies and the waits for flash that were edited out of the stream")
     assert tuned["cycles"] <= TARGETS[name] * own["cycles"]
 
 

@@ -18,7 +18,8 @@ KINDS = [
 U85_KINDS = [
     *("byte_weights", "four_bit_weights", "two_bit_weights", "sparse_weights", "sparse_four_bit_weights"),
     *("large_kernel", "long_stride"),
-    *("chain", "transposed_layer", "reverse_channels", "nearest", "bilinear", "wide_matmul", "gather", "scatter"),
+    *("chain", "transposed_layer", "reverse_channels", "reverse_pixels"),
+    *("nearest", "bilinear", "wide_matmul", "gather", "scatter"),
     *("reduce_max", "reduce_min", "argmax", "large_average"),
     *("select", "bitwise", "logical_shift", "divide", "narrowing_cast"),
 ]
@@ -28,6 +29,10 @@ CASES = [
     for kind in kinds
     for dtype in ("int8", "int16")
 ] + [("u55", "matmul", "int8")]
+
+
+def compilable(kind, configuration):
+    return configuration._replace(macs=min(configuration.macs, 512)) if kind == "reverse_channels" else configuration
 
 
 def exact_commands(kind, dtype, rng, draw):
@@ -50,7 +55,14 @@ def exact_commands(kind, dtype, rng, draw):
 def test_operation_is_bit_exact(family, kind, dtype, seeds):
     for seed in seeds:
         rng = np.random.default_rng([seed, *f"{kind} {dtype}".encode()])
-        exact_commands(kind, dtype, rng, lambda rng: Configuration.draw(rng, family))
+        exact_commands(kind, dtype, rng, lambda rng: compilable(kind, Configuration.draw(rng, family)))
+
+
+@pytest.mark.parametrize("macs", [1024, 2048])
+def test_vela_cannot_reverse_a_layer_s_channels_on_a_large_u85(macs):
+    tosa = U85Graph(np.random.default_rng(0), "int8").build("reverse_channels")
+    with pytest.raises(RuntimeError, match="Failed to find block configuration"):
+        compile_tosa(tosa, Configuration(macs, "Sram_Only", family="u85"))
 
 
 FAST, SPARSE = 1, 16

@@ -73,7 +73,10 @@ class U85Graph(Graph):
         return self.operator("TRANSPOSE", [x], order, shape=[x[1][axis] for axis in order])
 
     def reverse_channels(self):
-        return self.operator("REVERSE", [self.conv()], self.size(1, 3))
+        return self.operator("REVERSE", [self.conv()], 3)
+
+    def reverse_pixels(self):
+        return self.operator("REVERSE", [self.conv()], self.size(1, 2))
 
     def resize(self, mode):
         scale, offset, border, size = [], [], [], []
