@@ -191,6 +191,12 @@ def tied_weights(shape: Shape, out: int) -> nn.Module:
     return Apply(both, first=nn.Conv2d(shape[1], out, 3), second=nn.Conv2d(shape[1], out, 1))
 
 
+def mean_of_a_layer(shape: Shape, out: int) -> nn.Module:
+    """The mean is far smaller than its terms, so their rounding shows in it."""
+    layer = nn.Conv1d(shape[1], out, 3, padding=1, groups=shape[1], bias=False)
+    return Apply(lambda x, layer: layer(x).mean((0, 1, 2), keepdim=True), layer=layer)
+
+
 def before_and_after_relu(shape: Shape, out: int) -> nn.Module:
     return Apply(lambda x, linear: ((y := linear(x)), y.relu()), linear=nn.Linear(shape[-1], out))
 
