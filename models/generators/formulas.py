@@ -167,6 +167,14 @@ def read_beside_a_maximum(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     return x.mean(-1), x.maximum(y)
 
 
+def slice_clamped(x: Tensor) -> Tensor:
+    return x[:, :, 1:-1, ::3, 8:].clamp(0.25, 4)
+
+
+def sum_transposed(x: Tensor, y: Tensor) -> Tensor:
+    return (x + y).permute(1, 2, 0)
+
+
 def same_product_twice(a: Tensor, b: Tensor) -> Tensor:
     return torch.cat([a @ b, a @ b], -1)
 

@@ -21,6 +21,7 @@ from difftest.passes.base import Candidate, Kind, rewrite
 
 _SMALLEST = 256
 _DEEPEST_DENSE = 32
+_DEEPEST = 1024  # The identity matrix grows with the square of the channels.
 _ONLY_MOVED = ops.Input | ops.Reshape | ops.Slice | ops.Concat | ops.Resize
 
 
@@ -35,6 +36,8 @@ class _Term(NamedTuple):
 @rewrite(Kind.SPEEDS, rounds_anew=True)
 def PASS(node: Node, graph: Graph) -> list[Candidate]:
     if not isinstance(node, ops.Add) or node.rank != 4 or node.shape[0] > 1 or node.size < _SMALLEST:
+        return []
+    if node.shape[3] > _DEEPEST:
         return []
     if node.inputs[0] is node.inputs[1] or any(x.shape != node.shape or isinstance(x, ops.Const) for x in node.inputs):
         return []

@@ -8,6 +8,7 @@ import torch
 from executorch.backends.arm import _passes as arm_passes
 from executorch.backends.arm.operator_support import convolution_support, pool_2d_support
 from executorch.backends.arm.tosa.partitioner import TOSAPartitioner
+from executorch.backends.transforms.fuse_view_copy import FuseViewCopyTransform
 from executorch.exir.dialects._ops import ops as edge_ops
 from executorch.exir.pass_base import PassResult
 from torch import fx
@@ -40,6 +41,7 @@ _KERNEL_AXES = {
     edge_ops.backend.tosa.DEPTHWISE_CONV2D.default: slice(0, 2),
 }
 _SUMS = (edge_ops.edge.aten.add.Tensor, edge_ops.edge.aten.sub.Tensor)
+_COMPUTING = (edge_ops.edge.aten.clamp.default, edge_ops.edge.aten.abs.default)
 _widen_operands = arm_passes.InsertRescaleInt32Pass._get_inputs_rescaled_qparams
 _list_supported = TOSAPartitioner._create_operator_support
 _call_operator = arm_passes.ArmPass.call_operator
@@ -140,6 +142,13 @@ def _key_by_kind(self: Any, node: fx.Node, include_data_hash: bool) -> Any:
     ), found[1]
 
 
+def _only_moves(_: Any, first: fx.Node, last: fx.Node) -> bool:
+    """To merge two views across an operator would give it the second's shape, which may be slow or wrong in Vela."""
+    while last is not first and last.target not in _COMPUTING:
+        last = last.all_input_nodes[0]
+    return last is first
+
+
 def _with_tables(partitioner: Any, *arguments: Any) -> Any:
     for own in (TABLE, STANDARDISE, GATHER):
         partitioner.register_custom_partition_op(own)
@@ -154,6 +163,7 @@ def unchanged() -> Iterator[None]:
         for check in _TRUSTED:
             stack.enter_context(replacing(check, "is_node_tosa_supported", lambda *_: True))
         stack.enter_context(replacing(arm_passes.PropagateViewCopyPermuteDownPass, "__call__", _tidy))
+        stack.enter_context(replacing(FuseViewCopyTransform, "_passes_target_filters", _only_moves))
         # These reroute a 16-bit convolution's readers through 32 bits, and fail where its result is int8.
         for step in ("_insert_a16w8_output_branches", "_separate_u55_a16w8_output_rescales"):
             stack.enter_context(replacing(arm_passes.RewriteConvPass, step, lambda *_: None))
