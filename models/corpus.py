@@ -320,6 +320,7 @@ FAMILIES = {
         case("tied_weights", "blocks.tied_weights", SMALL, out=16),
         case("avgpool_s9_large", "nn.AvgPool2d", (1, 3, 257, 255), kernel_size=(1, 9)),
         case("read_beside_a_maximum", "formulas.read_beside_a_maximum", Uniform((13, 31), -100, 100), Uniform((13, 31), -3, 3)),
+        case("read_beside_a_relu6", "formulas.read_beside_a_relu6", Uniform((13, 31), -100, 100)),
     ],
     # Each is named after its issue or pull request in pytorch/executorch. Number 17157 is `mobilenetv2`.
     "public report": [

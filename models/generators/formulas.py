@@ -167,6 +167,10 @@ def read_beside_a_maximum(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     return x.mean(-1), x.maximum(y)
 
 
+def read_beside_a_relu6(x: Tensor) -> tuple[Tensor, Tensor]:
+    return x.mean(-1), x.clamp(0, 6)
+
+
 def slice_clamped(x: Tensor) -> Tensor:
     return x[:, :, 1:-1, ::3, 8:].clamp(0.25, 4)
 

@@ -100,6 +100,14 @@ def test_accuracy_is_bought_only_when_it_is_short(best):
     assert "separate_scales" in set(sharp.journal.kept) - set(plain.journal.kept)
 
 
+def test_a_clamp_of_a_shared_tensor_gets_a_scale_that_holds_its_bounds(best):
+    x = ops.Input((), (1, 8, 8, 8))
+    graph = Graph.of([x], [build.clamp(x, 0, 0.05), build.binary(ops.Mul, x, 100.0)])
+    plain, sharp = best(graph), best(graph, Bounds(sqnr_db=(25, 25)))
+    assert plain.accuracy.score.each_db[0] < 20
+    assert min(sharp.accuracy.score.each_db) > 25
+
+
 def test_an_output_that_the_reference_ruins_is_not_ruined_too(best):
     x, y = (ops.Input((), (1, 8, 8, 16)) for _ in range(2))
     small = build.unary(ops.Tanh, x)

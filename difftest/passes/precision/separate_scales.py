@@ -4,6 +4,7 @@ Identity: x * 1 = x, and a layer gives the same result when it is computed twice
 
 Cause: these operators need one scale for all their tensors. An operand with a narrow range then loses its resolution
 for its other readers too, and a result that needs only a part of its operand's range is coarser than it could be.
+A clamp's bounds also fall between two coarse codes, so every value that reaches one has the same error.
 """
 
 from collections.abc import Callable
@@ -39,7 +40,7 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
         return node.on(*(made(sources[x]) if sources[x] in chosen else x for x in node.inputs))
 
     twice = [with_own([x], _again) for x in shared if _again(x) is not x]
-    return twice + ([] if isinstance(node, ops.Clamp) else [with_own(chosen, rescaled) for chosen in choices])
+    return twice + [with_own(chosen, rescaled) for chosen in choices]
 
 
 def _again(x: Node) -> Node:
