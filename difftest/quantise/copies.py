@@ -21,7 +21,7 @@ def with_shared_biases(filters: Mapping[Node, Filter], encodings: Mapping[Node, 
             scales = stored.scale.tobytes(), encodings[node.inputs[0]].scale, encodings[node].scale
             layers[stored.weight.shape, stored.weight.tobytes(), bias, scales].append(node)
     shared = dict(filters)
-    for copies in layers.values():
+    for copies in (each for each in layers.values() if len(each) > 1):
         mean = np.average([filters[node].bias for node in copies], 0, [node.size for node in copies])
         shared |= {node: replace(filters[node], bias=np.rint(mean).astype(np.int32)) for node in copies}
     return shared

@@ -1,7 +1,5 @@
 """Vela's faults, most of them the U85's, each in its smallest graph. A test also fails once Vela has mended one."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
@@ -91,7 +89,7 @@ def test_a_slice_is_not_read_at_rank_5():
 @pytest.mark.parametrize("target", [Target.named(), TARGET], ids=lambda target: target.name)
 def test_layers_with_the_same_weights_keep_their_own_biases(target, bits):
     x, weight = ops.Input((), (1, 4, 4, 8)), np.random.default_rng(0).normal(size=(2, 3, 3, 8)) / 8
-    wide = replace(build.unary(ops.Tanh, x), request=Request(bits=bits))
+    wide = build.unary(ops.Tanh, x).asking(Request(bits=bits))
     model = quantised(x, build.concat([build.conv(wide, weight, np.full(2, bias / 4)) for bias in range(7)], 1))
     assert not gives_its_tosa(model, target)
     assert gives_its_tosa(with_biases_kept(model), target)
@@ -100,7 +98,7 @@ def test_layers_with_the_same_weights_keep_their_own_biases(target, bits):
 def test_copies_of_a_layer_share_a_bias_and_keep_their_scales():
     x, weight = ops.Input((), (1, 8, 4, 8)), np.random.default_rng(0).normal(size=(16, 3, 3, 8))
     halves = [build.conv(build.narrow(x, 1, start, 4), weight, np.ones(16)) for start in (0, 4)]
-    copies = [replace(half, request=Request(scale="layer")) for half in halves]
+    copies = [half.asking(Request(scale="layer")) for half in halves]
     model = with_biases_kept(quantised(x, build.concat(copies, 1)))
     first, second = model.filters.values()
     assert np.array_equal(first.bias, second.bias)

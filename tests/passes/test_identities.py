@@ -46,7 +46,7 @@ def with_its_passes(each):
     return pytest.param(able, passes, id=each.name)
 
 
-@pytest.mark.parametrize(("each", "passes"), map(with_its_passes, PASSES))
+@pytest.mark.parametrize(("each", "passes"), [with_its_passes(each) for each in PASSES])
 @given(data=st.data())
 def test_the_float_function_is_unchanged(each, passes, data):
     made = SITES[each.name](data.draw)

@@ -41,7 +41,14 @@ _KERNEL_AXES = {
     edge_ops.backend.tosa.DEPTHWISE_CONV2D.default: slice(0, 2),
 }
 _SUMS = (edge_ops.edge.aten.add.Tensor, edge_ops.edge.aten.sub.Tensor)
-_COMPUTING = (edge_ops.edge.aten.clamp.default, edge_ops.edge.aten.abs.default)
+_MOVING = (
+    edge_ops.edge.aten.view_copy.default,
+    edge_ops.edge.aten.alias_copy.default,
+    edge_ops.edge.aten.clone.default,
+    edge_ops.edge.dim_order_ops._clone_dim_order.default,
+    edge_ops.edge.quantized_decomposed.quantize_per_tensor.default,
+    edge_ops.edge.quantized_decomposed.dequantize_per_tensor.default,
+)
 _widen_operands = arm_passes.InsertRescaleInt32Pass._get_inputs_rescaled_qparams
 _list_supported = TOSAPartitioner._create_operator_support
 _call_operator = arm_passes.ArmPass.call_operator
@@ -144,7 +151,7 @@ def _key_by_kind(self: Any, node: fx.Node, include_data_hash: bool) -> Any:
 
 def _only_moves(_: Any, first: fx.Node, last: fx.Node) -> bool:
     """To merge two views across an operator would give it the second's shape, which may be slow or wrong in Vela."""
-    while last is not first and last.target not in _COMPUTING:
+    while last is not first and last.target in _MOVING:
         last = last.all_input_nodes[0]
     return last is first
 
