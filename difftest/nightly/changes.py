@@ -42,13 +42,14 @@ def between(before: Mapping[str, Figures], after: Mapping[str, Figures], whole: 
 
 
 def differing(before: Mapping[str, str], after: Mapping[str, str]) -> list[tuple[str, str, str]]:
-    """Each version that differs: its name, then both values."""
+    """Each version that differs: its name, then both values. Records alone do not say their commit."""
 
     # A leg's own version, such as "executorch (stock)", is the plain one where it is not given.
     def of(side: Mapping[str, str], name: str) -> str:
         return side.get(name, side.get(name.partition(" (")[0], "none"))
 
-    rows = [(name, of(before, name), of(after, name)) for name in {**before, **after}]
+    names = [name for name in {**before, **after} if name != "commit" or (name in before and name in after)]
+    rows = [(name, of(before, name), of(after, name)) for name in names]
     return [row for row in rows if row[1] != row[2]]
 
 

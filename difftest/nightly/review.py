@@ -137,6 +137,6 @@ def _against(baseline: list[Record], run: Run, notes: list[str]) -> Comparison |
         return None
     before = {record["case"]: Figures.of(record) for record in baseline}
     after = {name: figures for name, figures in run.figures().items() if name in own}
-    versions = {name: value for name, value in run.versions.items() if name != "commit"}
-    differing = changes.differing(next((r for r in baseline if r["case"] in own), baseline[0])["versions"], versions)
+    accepted = next((record for record in baseline if record["case"] in own), baseline[0])
+    differing = changes.differing(accepted["versions"], run.versions)
     return Comparison("the baseline", changes.between(before, after, run.manifest.whole), differing)

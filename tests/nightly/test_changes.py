@@ -1,6 +1,6 @@
 import pytest
 
-from difftest.nightly.changes import between
+from difftest.nightly.changes import between, differing
 from difftest.nightly.figures import Figures, LegFigures, Totals
 
 LEG = LegFigures("ok", 10_000, 10_000, 30.0, 0.9, [])
@@ -53,3 +53,8 @@ def test_only_a_whole_run_shows_a_case_as_removed():
 def test_ratios_leave_out_programs_that_are_wrong_or_partly_on_the_cpu():
     cases = [tuned(cycles=2_500), CASE, tuned(cycles=1, cpu_ops=["erf"]), tuned(cycles=1, state="wrong")]
     assert Totals.of([*cases, tuned(cycles=1)._replace(suite="team")])[:7] == (4, 4, 4, 1.0, 4, 0.5, 2)
+
+
+def test_a_commit_that_one_side_does_not_know_is_no_change():
+    assert differing({"commit": "abc", "torch": "1"}, {"torch": "2"}) == [("torch", "1", "2")]
+    assert differing({"commit": "abc"}, {"commit": "def"}) == [("commit", "abc", "def")]
