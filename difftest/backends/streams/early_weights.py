@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from difftest.backends.streams.placing import Layout
-from difftest.backends.streams.plan import ALIGNMENT, MAPS, Access, Buffer, Job, Plan, dma, region_register
-from difftest.execute.npu.operation import round_up
+from difftest.backends.streams.plan import ALIGNMENT, MAPS, Access, Buffer, Job, Plan, dma
+from difftest.execute.npu.operation import region_of, round_up
 from difftest.execute.timing import read_rate, time_commands
 from difftest.execute.u55.geometry import Geometry
 from difftest.formats.commands import Command
@@ -102,7 +102,7 @@ def _fetches(plan: Plan) -> list[Fetch]:
         names = [
             name
             for name in Geometry(command).constants(plan.stream.npu.cores)
-            if command[region_register(name)] == CONSTANTS and command[f"{name}_LENGTH"]
+            if command[region_of(name)] == CONSTANTS and command[f"{name}_LENGTH"]
         ]
         for run in _runs(command, names):
             start = min(command[f"{name}_BASE"] for name in run)
@@ -156,4 +156,4 @@ def _redirect(plan: Plan, fetch: Fetch, start: int) -> None:
         writer: Access = fetch.staged.accesses[0]
         plan.jobs = [job for job in plan.jobs if job is not writer.job]
     for job, name, offset in fetch.readers:
-        job.command.registers.update({region_register(name): SCRATCH, f"{name}_BASE": start + offset})
+        job.command.registers.update({region_of(name): SCRATCH, f"{name}_BASE": start + offset})

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from difftest.execute.npu.feature_map import Bytes, regular_parts
-from difftest.execute.npu.operation import round_up
+from difftest.execute.npu.operation import region_of, round_up
 from difftest.execute.u55.dma import transfer_of
 from difftest.execute.u55.geometry import Geometry
 from difftest.formats.commands import DMA, DMA_WAIT, KERNEL_WAIT, Command, bits, operations, read_payload
@@ -146,7 +146,7 @@ class Plan:
         return [
             Access(job, name, (turn, turn), command[f"{name}_LENGTH"])
             for name in names
-            if command[region_register(name)] == SCRATCH and (name in MAPS or command[f"{name}_LENGTH"])
+            if command[region_of(name)] == SCRATCH and (name in MAPS or command[f"{name}_LENGTH"])
         ]
 
 
@@ -154,11 +154,6 @@ def dma(region: int, source: int, target: int, size: int) -> Command:
     """Into the scratch."""
     regions = {"DMA0_SRC_REGION": region, "DMA0_DST_REGION": SCRATCH}
     return Command(DMA, 0, 0, {**regions, "DMA0_SRC": source, "DMA0_DST": target, "DMA0_LEN": size})
-
-
-def region_register(name: str) -> str:
-    """The streams of both cores share one."""
-    return f"{name.removesuffix('1')}_REGION"
 
 
 def _port(port: Port, name: str, turn: int) -> Access:

@@ -173,6 +173,6 @@ class Operation(ABC):
         return -(-((outputs - 1) * self.stride[axis] + (taps - 1) * self.dilation[axis] + 1) // self.upscale)
 
 
-def region_of(constant: str) -> str:
-    """The register that names the region of a stream of weights or scales."""
-    return f"{constant.rstrip('123')}_REGION"
+def region_of(name: str) -> str:
+    """The register that names the region of a feature map, or of weights or scales. The cores' streams share one."""
+    return f"{name if name == 'IFM2' else name.rstrip('123')}_REGION"

@@ -8,10 +8,9 @@ from collections import Counter
 from itertools import product
 from typing import NamedTuple
 
+from difftest.execute.npu.feature_map import BRICK
 from difftest.execute.npu.operation import Operation, Shape, pieces, region_of, round_up
 from difftest.targets.npu import Npu
-
-_BRICK = 16
 
 
 class Work(NamedTuple):
@@ -73,7 +72,7 @@ def _bytes(operation: Operation, name: str, part: Shape, whole: Shape, npu: Npu)
     """The bus moves whole beats, so a short run of bytes costs as much as a beat."""
     (rows, columns, depth), size = part, operation.item_bytes(name)
     if operation.is_bricked(name):
-        return rows * columns * round_up(depth, _BRICK) * size
+        return rows * columns * round_up(depth, BRICK) * size
     if depth == whole[2] and operation.command[f"{name}_STRIDE_X"] == depth * size:
         return rows * round_up(columns * depth * size, npu.bus_bytes)
     return rows * columns * round_up(depth * size, npu.bus_bytes)
