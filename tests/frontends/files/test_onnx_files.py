@@ -91,6 +91,19 @@ def test_arithmetic_on_shapes_is_folded_once_the_samples_fix_them(read, onnx_mod
     assert [(type(node), node.shape) for node in graph.nodes] == [(ops.Input, (1, 2, 7)), (ops.Reshape, (1, 14))]
 
 
+@pytest.mark.parametrize("opset", [9, 10, 11])
+def test_negative_axes_are_read_in_opsets_from_before_they_were_allowed(read, onnx_model, opset):
+    text = """(float[1, 2] x) => (float[1, 2] y) {
+        column = Unsqueeze <axes = [-1]> (x)
+        negated = Neg(column)
+        pairs = Concat <axis = -1> (column, negated)
+        first, second = Split <axis = -1> (pairs)
+        y = Squeeze <axes = [-1]> (second)
+    }"""
+    model = read(onnx_model(text, opset).SerializeToString())
+    assert model.run([np.array([[[1, 2]]], np.float32)])[0].tolist() == [[[-1, -2]]]
+
+
 def test_constants_are_folded_by_the_rules_of_the_files_own_opset(read, onnx_model):
     text = """(float[1, 4] x) => (float[1, 2] y) {
         row = Unsqueeze <axes = [0]> (offsets)

@@ -31,6 +31,8 @@ _ONLY_ON_CONSTANTS = ("Constant", "ConstantOfShape", "Range", "NonZero", "Reduce
 _ONLY_ON_CONSTANTS += ("HannWindow", "HammingWindow", "BlackmanWindow", "MelWeightMatrix")  # type: ignore[assignment]
 _ALWAYS_BUILT = ("Shape", "Size", "Identity", "Cast", "CastLike", "Scatter")
 _HALF_DB = 25.0
+# PyTorch writes negative axes for these in older opsets too. ONNX Runtime takes them, and nothing else changed.
+_NEGATIVE_AXES_LATER, _OPSET_OF_NEGATIVE_AXES = ("Unsqueeze", "Squeeze", "Concat", "Split"), 11
 _MOST_SHAPE_VALUES = 64
 
 
@@ -162,6 +164,8 @@ class _Reader:
         plain = helper.make_node(node.op_type, node.input, node.output)
         plain.attribute.extend(node.attribute)
         opset = self._opset if node.domain in DOMAINS else onnx.defs.onnx_opset_version()
+        if node.op_type in _NEGATIVE_AXES_LATER:
+            opset = max(opset, _OPSET_OF_NEGATIVE_AXES)
         schema = onnx.defs.get_schema(node.op_type, opset)
         found = onnx.shape_inference.infer_node_outputs(
             schema, plain, types, small, None, [helper.make_opsetid("", opset)]
