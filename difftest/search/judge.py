@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from difftest.adapt.chained_tables import with_tables_apart
 from difftest.adapt.widen import all_wide
 from difftest.ir.batches import in_float, inputs_for
 from difftest.ir.graph import Graph
@@ -86,7 +87,7 @@ class Judge:
         fitted_from: Candidate | None = None,
     ) -> Candidate:
         """Of a legalised graph that is meant to compute the model's float function."""
-        graph = self._in_precision(verify(graph))
+        graph = with_tables_apart(self._in_precision(verify(graph)), target.npu.capabilities)
         pending = self._pricer.start(graph, target)
         is_exact = any(keeps_function(graph, *each) for each in self._functions)
         model, accuracy = self.quantised(graph, policy)

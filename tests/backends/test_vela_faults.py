@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from difftest.adapt.chained_tables import with_tables_apart
 from difftest.adapt.integer_inputs import with_bytes_converted
 from difftest.backends.sketch import sketch
 from difftest.backends.streams.editing import NO_EDITS, finished
@@ -74,6 +75,28 @@ def test_a_chain_is_not_given_another_shape():
     graph = Graph.of([x], [table])
     assert pack_lanes.PASS.rule(table, graph)
     assert not pack_lanes.PASS.given(U85.capabilities).rule(table, graph)
+
+
+def with_two_tables(links, first_bits, second_bits):
+    x = ops.Input((), (1, 4, 5, 24))
+    y = build.unary(ops.Tanh, build.conv(x, np.eye(24)[:, None, None]).asking(Request(bits=first_bits)))
+    for link in range(links):
+        y = build.binary((ops.Add, ops.Mul)[link % 2], y, 0.75).asking(Request(bits=second_bits))
+    return Graph.of([x], [build.unary(ops.Sigmoid, y)])
+
+
+def is_right_as_it_stands(graph):
+    samples = np.random.default_rng(0).normal(size=(2, *graph.inputs[0].shape)).astype("f")
+    return gives_its_tosa(Calibration(graph, [samples]).quantise(EXTREMES), TARGET)
+
+
+@pytest.mark.parametrize("bits", [(8, 8), (8, 16), (16, 8), (16, 16)])
+@pytest.mark.parametrize("links", range(5))
+def test_tables_are_parted_exactly_where_one_would_overwrite_the_other(links, bits):
+    graph = with_two_tables(links, *bits)
+    apart = with_tables_apart(graph, U85.capabilities)
+    assert is_right_as_it_stands(graph) == (apart is graph)
+    assert is_right_as_it_stands(apart)
 
 
 def test_a_slice_is_not_read_at_rank_5():
