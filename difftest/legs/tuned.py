@@ -1,5 +1,6 @@
 """The `tuned` leg: the search's candidates are lowered for the runtime and executed until one keeps its promise."""
 
+import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -171,6 +172,7 @@ def _explained(attempt: Callable[[], LegResult], candidate: Candidate, search: S
     try:
         result = attempt()
     except (Exception, SystemExit) as error:
+        traceback.print_exc()
         result = failed(stage.current(), describe(error))
     journal = candidate.journal.copy()
     for name, cycles in result.edits.items():

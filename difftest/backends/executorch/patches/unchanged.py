@@ -41,6 +41,7 @@ _KERNEL_AXES = {
     edge_ops.backend.tosa.DEPTHWISE_CONV2D.default: slice(0, 2),
 }
 _SUMS = (edge_ops.edge.aten.add.Tensor, edge_ops.edge.aten.sub.Tensor)
+_ARITHMETIC = (*_SUMS, edge_ops.edge.aten.mul.Tensor)
 _MOVING = (
     edge_ops.edge.aten.view_copy.default,
     edge_ops.edge.aten.alias_copy.default,
@@ -115,8 +116,10 @@ def _cancel_permutes(module: fx.GraphModule) -> None:
 
 
 def _keep_width(self: Any, op: Any, args: Any, kwargs: Any, meta: Any, updated: bool = False) -> Any:
-    """Retracing gives a convolution the type of its input, which is wrong where it changes the width."""
-    if op == edge_ops.edge.aten.convolution.default and meta.data.get("output_qparams"):
+    """Retracing gives an operator the type of its input, which is wrong where it changes the width."""
+    results = [each.dtype for each in meta.data.get("output_qparams", {}).values()]
+    widens = op in _ARITHMETIC and results == [torch.int16] and args[0].data.dtype == torch.int8
+    if widens or (results and op == edge_ops.edge.aten.convolution.default):
         return self._call_quantized_op_without_fake_kernel(op, args, kwargs, meta)
     return _call_operator(self, op, args, kwargs, meta, updated)
 
