@@ -27,6 +27,7 @@ WIDEST_DILATION = 2
 HIGHEST_RANK = 6
 # Vela makes one operation for each output pixel of a long stride, and takes minutes to compile thousands.
 MOST_UNROLLED = 256
+_MOST_REPEATS = 64  # It copies a tile once for each, and takes minutes to compile a thousand.
 
 _ELEMENTWISE = ops.Arithmetic | ops.Lookup | ops.Abs | ops.Clamp | ops.Extremum
 # The Cortex-M can do these on the integers themselves, with no conversion on either side.
@@ -76,6 +77,8 @@ def is_primitive(node: Node) -> bool:
             return x.rank <= 4
         case ops.Permute():
             return max(x.shape) <= LONGEST_AXIS
+        case ops.Tile():
+            return math.prod(node.repeats) <= _MOST_REPEATS
         case ops.Standardise():
             return True
         case ops.Flip():

@@ -20,11 +20,12 @@ from difftest.passes._parts import around, conv_at, corner_of, divisors, in_band
 from difftest.passes.base import Kind, rewrite
 from difftest.passes.optimise import fold_width
 from difftest.quantise.widths import wide
-from difftest.targets.legality import LONGEST_POOL, LONGEST_STRIDE, is_primitive
+from difftest.targets.legality import LONGEST_POOL, LONGEST_STRIDE, TALLEST_KERNEL, is_primitive
 
 _MOST_LINES = 16
 _MOST_FOLDS = 2
 _BANDS = 12
+_TALLEST_CONVOLUTION = 16 * TALLEST_KERNEL  # A taller one is so many parts that even pricing it takes long.
 _LARGE_INPUT = 1 << 15  # values, from which many small operations are worth the memory that they save
 
 
@@ -41,7 +42,9 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
             [build.reduce(ops.Mean, window, [1, 2])] if isinstance(node, ops.AvgPool) else _whole_maximum(node, window)
         )
     if isinstance(node, ops.AvgPool):
-        candidates.append(_as_convolution(node))
+        is_too_tall = kernel[0] > _TALLEST_CONVOLUTION and not any(padding)
+        if not (is_too_tall and (_as_reduction(node) or _line_by_line(node))):
+            candidates.append(_as_convolution(node))
     elif any(padding) and not is_primitive(node):
         candidates.append(
             build.pool(
@@ -126,6 +129,8 @@ def _as_reduction(node: ops.Pool) -> list[Node]:
     x, kernel, stride = node.inputs[0], list(node.kernel), list(node.stride)
     for axis in range(2):
         count, step = node.shape[1 + axis], stride[axis]
+        if count == 1 and kernel[axis] > _TALLEST_CONVOLUTION:
+            step = kernel[axis]
         if step > LONGEST_STRIDE and kernel[axis] <= step and count * step <= x.shape[1 + axis]:
             windows = around(build.narrow(x, 1 + axis, 0, count * step), 1 + axis, 1 + axis)
             windows = build.narrow(build.reshape(windows, (1, -1, step, windows.shape[3])), 2, 0, kernel[axis])
