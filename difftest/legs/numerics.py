@@ -85,7 +85,12 @@ def scored(result: LegResult, io: Io, stages: Stages, samples: Samples) -> LegRe
         if accuracy is not None and leg["executed_by"] != stages.simulator:
             before_vela = accuracy.score
         else:
-            before_vela = score_of(batch, device.run(stages.before_vela(), io, batch))
+            try:
+                before_vela = score_of(batch, device.run(stages.before_vela(), io, batch))
+            except SimulationError:  # TOSA leaves some overflows undefined that the NPU saturates.
+                if is_wrong:
+                    raise
+                return _Judged(accuracy, ideal, fault="quantiser")
         fault: Culprit = "lowering" if broke(ideal, before_vela, ceiling_db) else "vela"
         return _Judged(accuracy, ideal, before_vela, fault if is_wrong else "quantiser")
 
