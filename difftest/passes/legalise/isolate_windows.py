@@ -9,16 +9,14 @@ written. It does the same to an absolute value at the end of a chain. It also dr
 merges that with a transpose.
 """
 
-import numpy as np
-
 from difftest.ir import build, ops
 from difftest.ir.graph import Graph
 from difftest.ir.node import Node
 from difftest.ir.windows import extent
+from difftest.passes._edges import fitted, reaching_the_edge
 from difftest.passes._parts import copied
 from difftest.passes.base import Kind, rewrite
 from difftest.targets.capabilities import COMMON, Capabilities
-from difftest.targets.legality import is_primitive
 
 _WINDOWS = ops.Conv | ops.Pool
 _LARGEST_UNROLLED_BATCH = 8
@@ -40,9 +38,9 @@ def PASS(node: Node, graph: Graph, capabilities: Capabilities = COMMON) -> list[
     operands = [_read_part(node)] if isinstance(node, _WINDOWS) else node.inputs
     if all(not isinstance(_under_reshape(x), ops.Slice) for x in operands):
         return []
-    candidates = [_fitted(node, *(copied(x) if isinstance(_under_reshape(x), ops.Slice) else x for x in operands))]
+    candidates = [fitted(node, *(copied(x) if isinstance(_under_reshape(x), ops.Slice) else x for x in operands))]
     if isinstance(node, ops.Conv) and not isinstance(_under_reshape(node.inputs[0]), ops.Slice):
-        candidates += _reaching_the_edge(node)
+        candidates += reaching_the_edge(node)
     if isinstance(node, _WINDOWS) and 1 < node.shape[0] <= _LARGEST_UNROLLED_BATCH:
         samples = [build.narrow(node.inputs[0], 0, index, 1) for index in range(node.shape[0])]
         candidates.append(build.concat([node.resized((1, *node.shape[1:]), sample) for sample in samples], 0))
@@ -79,20 +77,3 @@ def _read_part(node: ops.Windowed) -> Node:
     x = node.inputs[0]
     ends = map(min, extent(node, node.padding[::2]), x.shape[1:3])
     return build.window(x, [0] * 4, (x.shape[0], *ends, x.shape[3]))
-
-
-def _reaching_the_edge(node: ops.Conv) -> list[Node]:
-    """With zero taps over the unread edge, there is no slice to lose."""
-    x = node.inputs[0]
-    short = [max(size - end, 0) for size, end in zip(x.shape[1:3], extent(node, node.padding[::2]), strict=True)]
-    taps = [-(-count // gap) for count, gap in zip(short, node.dilation, strict=True)]
-    longer = _fitted(node.having(weight=np.pad(node.weight, [(0, 0), (0, taps[0]), (0, taps[1]), (0, 0)])), x)
-    return [longer] if is_primitive(longer) else []
-
-
-def _fitted(node: Node, *operands: Node) -> Node:
-    if not isinstance(node, _WINDOWS):
-        return node.on(*operands)
-    starts = node.padding[::2]
-    ends = [max(end - size, 0) for end, size in zip(extent(node, starts), operands[0].shape[1:3], strict=True)]
-    return node.on(*operands).having(padding=(starts[0], ends[0], starts[1], ends[1]))

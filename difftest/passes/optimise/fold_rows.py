@@ -1,9 +1,10 @@
 """Take a long vertical stride out of a convolution.
 
 Identity: s rows of C channels, laid side by side, are one row of s C channels, on which the stride is 1. A few output
-rows can also each be a convolution of their own input rows, with no stride at all.
+rows can also each be a convolution of their own input rows, with no stride at all. Zero taps change no result.
 
-Cause: the NPU strides by 3 at most, and Vela unrolls a longer stride into one operation for each output pixel.
+Cause: the NPU strides by 3 at most, and Vela unrolls a longer stride into one operation for each output pixel. Where
+that is quickest after all, zero taps over an unread edge save the copy that would crop it.
 """
 
 from typing import Any
@@ -13,6 +14,7 @@ import numpy as np
 from difftest.ir import build, ops
 from difftest.ir.graph import Graph
 from difftest.ir.node import Node
+from difftest.passes._edges import reaching_the_edge
 from difftest.passes._parts import conv_at, copied, corner_of, like, spread
 from difftest.passes.base import Kind, rewrite
 from difftest.targets.legality import LONGEST_STRIDE
@@ -22,7 +24,9 @@ _MOST_ROWS = 32
 
 @rewrite(Kind.SPEEDS)
 def PASS(node: Node, graph: Graph) -> list[Node]:
-    return without_row_stride(node) if isinstance(node, ops.Conv) else []
+    if not isinstance(node, ops.Conv) or max(node.stride) <= LONGEST_STRIDE:
+        return []
+    return without_row_stride(node) + reaching_the_edge(node)
 
 
 def without_row_stride(node: ops.Conv) -> list[Node]:
