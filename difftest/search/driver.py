@@ -28,12 +28,14 @@ REWRITES = [
     Step("careful rewrites", rewrite.carefully, 25, time_share=0.3),
     Step("leaving out a pass", rewrite.without_a_pass, 15, time_share=0.3),
     Step("other forms of an operator", rewrite.with_another_form, 15, time_share=0.3),
+    Step("less SRAM for Vela", rewrite.with_less_sram, 15, time_share=0.3),
     Step("sharper rewrites", rewrite.sharpened, 15, time_share=0.3),
 ]
 REFINEMENTS = [
     precision.EVEN,
     precision.WIDEN,
     precision.REPAIR,
+    Step("another schedule", rewrite.rescheduled, 15),
     Step("tiles", tiles.tiled_to_fit, 240),
 ]
 TRADES = [

@@ -108,9 +108,9 @@ def carefully(search: Search, best: Candidate) -> Iterator[Candidate]:
         raise Exhausted(greedy.cut)
 
 
-def _evaluated(search: Search, graph: Graph, journal: Journal) -> Candidate:
+def _evaluated(search: Search, graph: Graph, journal: Journal, target: Target | None = None) -> Candidate:
     with search.effort.regardless():  # The work that led to it is done.
-        return search.judge.evaluate(graph, search.target, journal)
+        return search.judge.evaluate(graph, target or search.target, journal)
 
 
 def without_a_pass(search: Search, best: Candidate) -> Iterator[Candidate]:
@@ -154,13 +154,23 @@ def with_another_form(search: Search, best: Candidate) -> Iterator[Candidate]:
             rank = better if better.parity_missed else rank
 
 
-def _anew(search: Search, passes: Sequence[Pass]) -> tuple[Graph, Journal, Cost]:
-    """The quick search again, with other passes."""
-    greedy = Greedy(passes, search.pricer, search.target, search.objective, journal=search.journal, meter=search.meter)
+def with_less_sram(search: Search, best: Candidate) -> Iterator[Candidate]:
+    """Left to itself, Vela fills SRAM with weights, so a quick form can seem to need more of it than it does."""
+    rank, most = search.objective.rank(Evaluation(best.evaluation.cost)), search.objective.bounds.sram_bytes
+    if rank.parity_missed and most and not best.target.extra_flags:
+        graph, journal, cost = _anew(search, search.passes, limited := best.target.with_arena(most))
+        if search.objective.rank(Evaluation(cost))[:-1] < rank[:-1]:
+            yield _evaluated(search, graph, journal, limited)
+
+
+def _anew(search: Search, passes: Sequence[Pass], target: Target | None = None) -> tuple[Graph, Journal, Cost]:
+    """The quick search again, with other passes or options for Vela."""
+    target = target or search.target
+    greedy = Greedy(passes, search.pricer, target, search.objective, journal=search.journal, meter=search.meter)
     graph = greedy.run(search.start)
     if greedy.cut not in (None, "effort") or not search.effort.affords(pricing_seconds(graph)):
         raise Exhausted(greedy.cut or "effort")
-    return graph, greedy.journal, search.pricer.costs([graph], search.target)[0]
+    return graph, greedy.journal, search.pricer.costs([graph], target)[0]
 
 
 def sharpened(search: Search, best: Candidate) -> Iterator[Candidate]:
@@ -178,8 +188,17 @@ def sharpened(search: Search, best: Candidate) -> Iterator[Candidate]:
         if node is None or not search.rank(best).short_of_aim_db:
             continue
         graphs = [applied(best.graph, node, rewrite) for rewrite in each.rule(node, best.graph)]
-        tried = [search.judge.evaluate(graph, search.target, best.journal) for graph in graphs]
+        tried = [search.judge.evaluate(graph, best.target, best.journal) for graph in graphs]
         if (better := min([best, *tried], key=search.rank)) is not best:
             yield (best := better.after(best, each.name, [node]))
         elif tried:
             best.journal.decline(each.name, node, Blunt())
+
+
+def rescheduled(search: Search, best: Candidate) -> Iterator[Candidate]:
+    """What accuracy has cost in SRAM, Vela may win back if it is told how much it may take."""
+    cost, most = best.evaluation.cost, search.objective.bounds.sram_bytes
+    if most and cost.sram_bytes > most and not best.target.extra_flags:
+        [limited] = search.pricer.costs([best.graph], target := best.target.with_arena(most))
+        if limited.sram_bytes <= most:
+            yield replace(best, target=target, evaluation=best.evaluation._replace(cost=limited))
