@@ -21,6 +21,7 @@ from difftest.search.goals import Bounds, Options
 from difftest.search.greedy import Greedy
 from difftest.search.objective import Cost, Evaluation, Fault, Objective
 from difftest.search.pricing import Pricer
+from difftest.search.steps import rewrite
 from difftest.targets.target import Target
 
 TARGET = Target.named("ethos-u55-128")
@@ -89,6 +90,15 @@ def test_a_rewrite_that_does_not_pay_is_declined_with_both_figures(best):
     x = ops.Input((), (1, 16, 16, 24))
     declined = decisions.of_journal(best(Graph.of([x], [build.conv(x, normal(32, 3, 3, 24))])).journal)["declined"]
     assert [entry["reason"][:20] for entry in declined if entry["name"] == "fold_width"] == ["no gain: Vela counts"]
+
+
+def test_vela_is_told_to_give_back_sram_that_only_held_weights(search_of):
+    x = ops.Input((), (1, 8, 8, 32))
+    graph = Graph.of([x], [build.conv(x, normal(64, 3, 3, 32), padding=(1, 1, 1, 1))])
+    search = search_of(graph, Bounds(sqnr_db=(), sram_bytes=7000))
+    roomy = rewrite.quickly(search, search.start, search.journal)
+    [limited] = rewrite.rescheduled(search, roomy)
+    assert limited.evaluation.cost.sram_bytes <= 7000 < roomy.evaluation.cost.sram_bytes
 
 
 def test_accuracy_is_bought_only_when_it_is_short(best):

@@ -15,7 +15,7 @@ from difftest.execute.load import load
 from difftest.execute.pte import load_pte
 from difftest.formats.errors import SimulationError
 from difftest.frontends.aten.lift import lift
-from difftest.legs import device, stock, tuned
+from difftest.legs import device, measure, numerics, stock, tuned
 from difftest.numerics.samples import Batch, Samples
 from difftest.numerics.score import score
 from difftest.search import driver
@@ -167,3 +167,14 @@ def test_the_passes_inside_a_script():
     assert compiled.partitions == 1
     assert "channels_last_io" in result.passes
     assert score(samples.report.outputs, device.run(compiled, result.io, samples.report)).sqnr_db > 25
+
+
+def test_a_right_program_stays_where_the_reference_model_cannot_explain_its_loss(monkeypatch):
+    def undefined(*_):
+        raise SimulationError("the TOSA reference model ended with TOSA_UNPREDICTABLE")
+
+    monkeypatch.setattr(measure, "load_with_tosa", undefined)
+    monkeypatch.setattr(numerics, "LOSSY_DB", 100)
+    leg = tune(*prepared(lambda conv, x: conv(x)), runtime="c").leg
+    assert (leg["error"], leg["wrong"], leg["fault"]) == (None, False, "quantiser")
+    assert list(leg["stage_sqnr_db"]) == ["fake_quantised", "command_stream"]
