@@ -93,12 +93,12 @@ def test_a_rewrite_that_does_not_pay_is_declined_with_both_figures(best):
 
 
 def test_vela_is_told_to_give_back_sram_that_only_held_weights(search_of):
-    x = ops.Input((), (1, 8, 8, 32))
+    x = ops.Input((), (1, 16, 16, 32))
     graph = Graph.of([x], [build.conv(x, normal(64, 3, 3, 32), padding=(1, 1, 1, 1))])
-    search = search_of(graph, Bounds(sqnr_db=(), sram_bytes=7000))
-    roomy = rewrite.quickly(search, search.start, search.journal)
+    search = search_of(graph, Bounds(sqnr_db=(), sram_bytes=30_000))
+    roomy = search.judge.evaluate(graph, TARGET, search.journal)
     [limited] = rewrite.rescheduled(search, roomy)
-    assert limited.evaluation.cost.sram_bytes <= 7000 < roomy.evaluation.cost.sram_bytes
+    assert limited.evaluation.cost.sram_bytes <= 30_000 < roomy.evaluation.cost.sram_bytes
 
 
 def test_accuracy_is_bought_only_when_it_is_short(best):
