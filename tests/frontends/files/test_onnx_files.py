@@ -27,7 +27,10 @@ def saved(model, folder):
 
 
 def run(path, *inputs):
-    session = onnxruntime.InferenceSession(path)
+    """As the file is written. ONNX Runtime's fused int8 kernels saturate on a processor that has no VNNI."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = onnxruntime.InferenceSession(path, options)
     return session.run(None, {port.name: x for port, x in zip(session.get_inputs(), inputs, strict=True)})
 
 
