@@ -6,12 +6,10 @@ later table overwrites the earlier. A convolution that only moves values starts 
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from difftest.ir import build, ops
 from difftest.ir.graph import Graph
 from difftest.ir.node import Node
-from difftest.passes._parts import as_image, moving
+from difftest.passes._parts import as_image, through_the_array
 from difftest.quantise.widths import bits_of, match_widths
 from difftest.targets.capabilities import Capabilities
 
@@ -20,7 +18,7 @@ _MOST_LINKS = 3  # elementwise operations after a chain's first
 
 def with_tables_apart(graph: Graph, capabilities: Capabilities) -> Graph:
     """For a legalised graph whose widths are chosen."""
-    if not capabilities.chains:
+    if not capabilities.chains or sum(isinstance(node, ops.Lookup) for node in graph.nodes) < 2:
         return graph
     matched = match_widths(graph)
     bits = bits_of(matched)
@@ -30,9 +28,7 @@ def with_tables_apart(graph: Graph, capabilities: Capabilities) -> Graph:
         if isinstance(table, ops.Lookup)
         and any(16 in (bits[table], bits[earlier]) for earlier in _chained_tables(table, matched, links=0))
     }
-    replacements = {
-        node: node.on(_through_the_array(node.inputs[0])) for node in graph.nodes if node.identity in clashing
-    }
+    replacements = {node: node.on(_in_a_new_chain(node.inputs[0])) for node in graph.nodes if node.identity in clashing}
     return graph.substitute(replacements) if replacements else graph
 
 
@@ -51,7 +47,5 @@ def _chained_tables(node: Node, graph: Graph, links: int) -> Iterator[Node]:
             yield from _chained_tables(x, graph, links + 1)
 
 
-def _through_the_array(x: Node) -> Node:
-    image = as_image(x)
-    depth = image.shape[3]
-    return build.reshape(moving(build.conv(image, np.ones((depth, 1, 1, 1)), groups=depth)), x.shape)
+def _in_a_new_chain(x: Node) -> Node:
+    return build.reshape(through_the_array(as_image(x)), x.shape)

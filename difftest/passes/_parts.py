@@ -98,6 +98,12 @@ def moving(conv: Node) -> Node:
     return conv.asking(Request(selects=True))
 
 
+def through_the_array(image: Node, stride: Sequence[int] = (1, 1)) -> Node:
+    """The same values in the same scale, or every few of them, through the MAC array."""
+    depth = image.shape[3]
+    return moving(build.conv(image, np.ones((depth, 1, 1, 1)), stride=stride, groups=depth))
+
+
 def total(terms: Sequence[Node]) -> Node:
     """A sum whose parts keep 16 bits."""
     return reduce(lambda a, b: build.binary(ops.Add, wide(a), wide(b)), terms)

@@ -87,14 +87,19 @@ class Search:
         if what not in self.undone:
             self.undone.append(what)
 
+    def within_sram_bound(self, target: Target) -> Target | None:
+        """With Vela told how much SRAM parity allows. None if there is no such bound, or Vela has other orders."""
+        most = self.objective.bounds.sram_bytes
+        return target.with_arena(most) if most and not target.extra_flags else None
+
     def _with_arena(self, target: Target) -> Target:
         """Vela fills the SRAM that it is given, so it gets what the runtime and a file in SRAM leave."""
         if self.options.goal == "ram":
             return target.for_least_ram()
         bounds = self.objective.bounds
         if (budget := bounds.sram_budget) is None:
-            has_no_slack = bounds.sram_bytes is not None and bounds.sram_bytes == bounds.level_sram_bytes
-            return target.with_arena(bounds.sram_bytes) if has_no_slack and not target.extra_flags else target
+            has_no_slack = bounds.sram_bytes == bounds.level_sram_bytes
+            return limited if has_no_slack and (limited := self.within_sram_bound(target)) else target
         if target.has_constants_in_ram:
             budget -= self.pricer.start(self.start, target.with_arena(None))().file_bytes
         return target.with_arena(max(budget - self.pricer.ram_beside_npu(self.start), 1))

@@ -41,9 +41,9 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
         return (
             [build.reduce(ops.Mean, window, [1, 2])] if isinstance(node, ops.AvgPool) else _whole_maximum(node, window)
         )
+    by_windows = [] if any(padding) else _as_reduction(node) + _line_by_line(node)
     if isinstance(node, ops.AvgPool):
-        is_too_tall = kernel[0] > _TALLEST_CONVOLUTION and not any(padding)
-        if not (is_too_tall and (_as_reduction(node) or _line_by_line(node))):
+        if kernel[0] <= _TALLEST_CONVOLUTION or not by_windows:
             candidates.append(_as_convolution(node))
     elif any(padding) and not is_primitive(node):
         candidates.append(
@@ -59,7 +59,7 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
     if isinstance(node, ops.MaxPool):
         candidates += _one_line(node)
     if not any(padding):
-        candidates += _in_blocks(node) + _as_reduction(node) + _line_by_line(node) + _window_by_window(node)
+        candidates += _in_blocks(node) + by_windows + _window_by_window(node)
         if isinstance(node, ops.MaxPool) and max(stride) > LONGEST_STRIDE and not is_primitive(node):
             candidates.append(_subsampled(node))
         if stride[1] > LONGEST_STRIDE and not is_primitive(node):

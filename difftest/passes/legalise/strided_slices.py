@@ -12,7 +12,7 @@ import numpy as np
 from difftest.ir import build, ops
 from difftest.ir.graph import Graph
 from difftest.ir.node import Node
-from difftest.passes._parts import around, moving, picked
+from difftest.passes._parts import around, picked, through_the_array
 from difftest.passes.base import Kind, rewrite
 from difftest.targets.legality import LONGEST_STRIDE
 
@@ -48,9 +48,7 @@ def PASS(node: Node, graph: Graph) -> list[Node]:
     span = build.narrow(x, axis, start, (count - 1) * step + 1)
     if x.rank == 4 and steps[0] == steps[3] == 1 and max(steps) <= LONGEST_STRIDE:
         read = build.window(x, starts, [(size - 1) * gap + 1 for size, gap in zip(node.shape, steps, strict=True)])
-        candidates.insert(
-            0, moving(build.conv(read, np.ones((read.shape[3], 1, 1, 1)), stride=steps[1:3], groups=read.shape[3]))
-        )
+        candidates.insert(0, through_the_array(read, steps[1:3]))
     if step <= LONGEST_STRIDE:
         candidates.append(finished(build.pool(ops.MaxPool, around(span, axis, axis), (1, 1), (1, step))))
     if offset >= step:

@@ -156,9 +156,9 @@ def with_another_form(search: Search, best: Candidate) -> Iterator[Candidate]:
 
 def with_less_sram(search: Search, best: Candidate) -> Iterator[Candidate]:
     """Left to itself, Vela fills SRAM with weights, so a quick form can seem to need more of it than it does."""
-    rank, most = search.objective.rank(Evaluation(best.evaluation.cost)), search.objective.bounds.sram_bytes
-    if rank.parity_missed and most and not best.target.extra_flags:
-        graph, journal, cost = _anew(search, search.passes, limited := best.target.with_arena(most))
+    rank = search.objective.rank(Evaluation(best.evaluation.cost))
+    if rank.parity_missed and (limited := search.within_sram_bound(best.target)):
+        graph, journal, cost = _anew(search, search.passes, limited)
         if search.objective.rank(Evaluation(cost))[:-1] < rank[:-1]:
             yield _evaluated(search, graph, journal, limited)
 
@@ -198,7 +198,7 @@ def sharpened(search: Search, best: Candidate) -> Iterator[Candidate]:
 def rescheduled(search: Search, best: Candidate) -> Iterator[Candidate]:
     """What accuracy has cost in SRAM, Vela may win back if it is told how much it may take."""
     cost, most = best.evaluation.cost, search.objective.bounds.sram_bytes
-    if most and cost.sram_bytes > most and not best.target.extra_flags:
-        [limited] = search.pricer.costs([best.graph], target := best.target.with_arena(most))
+    if most and cost.sram_bytes > most and (target := search.within_sram_bound(best.target)):
+        [limited] = search.pricer.costs([best.graph], target)
         if limited.sram_bytes <= most:
             yield replace(best, target=target, evaluation=best.evaluation._replace(cost=limited))
