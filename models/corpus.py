@@ -319,6 +319,7 @@ FAMILIES = {
         case("wide_sum_transposed", "formulas.sum_transposed", (17, 62, 63), (17, 62, 63)),
         case("kernel_of_4224_taps", "blocks.conv", (1, 1, 66, 70), out=4, kernel=(64, 66)),
         case("stride_5_unread_edge", "blocks.conv", (1, 3, 33, 24), out=4, kernel=(3, 2), stride=5),
+        case("maxpool_of_66001", "nn.MaxPool1d", (1, 4, 66001), kernel_size=3, stride=2, padding=1),
         case("tied_weights", "blocks.tied_weights", SMALL, out=16),
         case("avgpool_s9_large", "nn.AvgPool2d", (1, 3, 257, 255), kernel_size=(1, 9)),
         case("read_beside_a_maximum", "formulas.read_beside_a_maximum", Uniform((13, 31), -100, 100), Uniform((13, 31), -3, 3)),

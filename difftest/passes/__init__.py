@@ -13,7 +13,8 @@ _ORDER = """
     join_convolutions shuffle_as_convolution polyphase_deconvolution native_operators
     resize_as_convolution sampling_as_product argmax_on_npu
     split_pools staged_reductions pad_operands products_as_convolutions scales_as_depthwise
-    gather_taps fold_width unfold_width fold_rows fold_dilation chain_folds legal_convolutions borders_at_source
+    gather_taps fold_width unfold_width fold_rows fold_dilation chain_folds legal_convolutions split_long_axes
+    borders_at_source
     slices_and_joins split_heavy_heads isolate_windows fuse_activations sums_by_convolution pack_lanes share_views
     fast_copies work_in_place unpadded_storage separate_scales wide_intermediates
 """

@@ -580,6 +580,13 @@ def dead_channels(draw):
 
 
 @site
+def split_long_axes(draw):
+    sizes = [between(draw, 65537, 66000), between(draw, 1, 2)]
+    x = tensor(1, *one_of(draw, sizes, sizes[::-1]), between(draw, 1, 2))
+    return one_of(draw, conv, pool)(draw, x)
+
+
+@site
 def swap_axes(draw):
     x = tensor(1, between(draw, 16, 20), between(draw, 7, 9), 3)
     y = conv(draw, build.clamp(conv(draw, x, stride=2, dilation=1, kernel=3), 0), stride=1, dilation=1, kernel=2)
