@@ -78,7 +78,7 @@ def judge(
             "numerics": _numerics(tuned.score, reference, bounded),
         }
         if unusable and not _WIDER.isdisjoint(leg["passes"]):
-            why = "TFLite's program is not usable, and tuned's is wider so that it is"
+            why = "TFLite's program is too inaccurate to use, and tuned needs 16-bit tensors to do better"
             axes |= {name: _axis(name, "not judged", axes[name]["tuned"], axes[name]["tflite"], why) for name in _COSTS}
             notes.append(
                 f"Cycles and memory are not judged: {why}. In TFLite's, {unusable[0][0].lower()}{unusable[0][1:]}"
