@@ -21,14 +21,16 @@ def round_trips(model: Model, source: FactoryText, jobs: Jobs, wanted: Collectio
     """A model that cannot be written in a format has nothing to show about its importer."""
 
     def trip(kind: Format, loaded: Loaded) -> Done | Failure:
+        batch = loaded.samples.fit.first(_SAMPLES)
         if kind == "onnx":
             opset = _OPSETS[zlib.crc32(source.text.encode()) % len(_OPSETS)]
             written = jobs.run(Job("torch", "difftest.legs.round_trip:as_onnx", (source, opset), title="export"))
         else:
-            written = jobs.run(Job("tensorflow", "difftest.legs.twin:as_float_file", (loaded.graph,), title="convert"))
+            job = Job("tensorflow", "difftest.legs.twin:as_float_file", (loaded.graph, batch), title="convert")
+            written = jobs.run(job)
         if isinstance(written, Failure) or written.value is None or loaded.unlifted:
             return Done(LegResult(blank_leg()), 0.0)
-        arguments = written.value, kind, loaded.graph, loaded.samples.fit.first(_SAMPLES)
+        arguments = written.value, kind, loaded.graph, batch
         read = jobs.run(Job("torch", "difftest.legs.round_trip:read_back", arguments, title="import"))
         if isinstance(read, Done):
             read.value.files[f"model.{kind}"] = written.value

@@ -56,25 +56,29 @@ def run_own(file: bytes, samples: Samples, target: Target) -> LegResult:
         return failed(stage.current(), describe(error))
 
 
-def as_float_file(graph: Graph) -> bytes | None:
-    """The twin with nothing quantised. None if there is no twin."""
+def as_float_file(graph: Graph, batch: Batch) -> bytes | None:
+    """The twin with nothing quantised. None if there is no twin that agrees with the model."""
     try:
-        return converter.convert_float(layout.channels_last(graph))
-    except NoReference:
+        _check_float(graph := layout.channels_last(graph), batch)
+        return converter.convert_float(graph)
+    except (NoReference, Disagreement):
         return None
 
 
 def _convert(graph: Graph, samples: Samples, wide: bool) -> bytes:
-    calibration = samples.fit
-    arranged = list(replace(calibration, inputs=transposed(calibration.inputs, graph.input_permutations)).each())
-    _check_float(graph, arranged[:_CHECKED_SAMPLES], calibration.first(_CHECKED_SAMPLES))
+    _check_float(graph, samples.fit.first(_CHECKED_SAMPLES))
     stage.enter("convert")
-    return converter.convert(graph, arranged, wide=wide)
+    return converter.convert(graph, _arranged(graph, samples.fit), wide=wide)
 
 
-def _check_float(graph: Graph, arranged: Sequence[Sequence[np.ndarray]], batch: Batch) -> None:
+def _arranged(graph: Graph, batch: Batch) -> list[Sequence[np.ndarray]]:
+    return list(replace(batch, inputs=transposed(batch.inputs, graph.input_permutations)).each())
+
+
+def _check_float(graph: Graph, batch: Batch) -> None:
     twin, needed = to_keras(graph), _ROUNDED_AGREEMENT_DB if graph.came_quantised else AGREEMENT_DB
-    results = [np.stack(arrays) for arrays in zip(*(converter.run_float(twin, each) for each in arranged), strict=True)]
+    each_sample = [converter.run_float(twin, each) for each in _arranged(graph, batch)]
+    results = [np.stack(arrays) for arrays in zip(*each_sample, strict=True)]
     for index, output in enumerate(score(transposed(batch.outputs, graph.output_permutations), results).outputs):
         ties_only = output.is_integer and output.agreement >= _LEAST_INTEGER_AGREEMENT
         if output.sqnr_db < needed and not ties_only:

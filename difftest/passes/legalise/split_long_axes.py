@@ -9,7 +9,7 @@ operator into hundreds or thousands of small ones, whose commands cost flash and
 from difftest.ir import build, ops
 from difftest.ir.graph import Graph
 from difftest.ir.node import Node
-from difftest.passes._crop import cropped, plans_for, whole
+from difftest.passes._crop import Box, cropped, plans_for, whole
 from difftest.passes._parts import like
 from difftest.passes.base import Kind, rewrite
 from difftest.targets.legality import LONGEST_AXIS, is_primitive
@@ -29,6 +29,6 @@ def _in_parts(node: ops.Windowed, axis: int) -> Node:
     count = max(_PART // node.stride[axis - 1], 1)
     box, parts = whole(node), []
     for start in range(0, node.shape[axis], count):
-        boxes = {node: (*box[:axis], box[axis][start : start + count], *box[axis + 1 :])}
+        boxes: dict[Node, Box] = {node: (*box[:axis], box[axis][start : start + count], *box[axis + 1 :])}
         parts.append(cropped(plans_for([node], boxes), boxes)[node])
     return like(node, build.concat(parts, axis))
