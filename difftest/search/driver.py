@@ -22,6 +22,7 @@ from difftest.search.journal import Journal
 from difftest.search.judge import Candidate
 from difftest.search.objective import Fault, Objective
 from difftest.search.steps import forms, order, precision, prune, rewrite, tiles, weights
+from difftest.search.wide_forms import without_narrow_forms
 from difftest.targets.target import Target
 
 REWRITES = [
@@ -69,7 +70,15 @@ def start(
     objective = Objective(options, bounds, samples.task, samples.report_draws)
     objective = replace(objective, may_change_weights=may_change_weights, keeps_reference_ranges=has_all_ranges(graph))
     passes = [each.given(capabilities) for each in PASSES if each.name not in disabled]
+    if _is_wide(graph, options):
+        passes = without_narrow_forms(passes)
     return Search(graph, journal, passes, samples, target, objective, effort)
+
+
+def _is_wide(graph: Graph, options: Options) -> bool:
+    if graph.came_quantised:
+        return any(node.request.encoding and node.request.encoding.bits == 16 for node in graph.nodes)
+    return options.precision == "int16"
 
 
 def candidates(search: Search) -> Iterator[Candidate]:

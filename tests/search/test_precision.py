@@ -135,6 +135,16 @@ def test_int16_reaches_a_layer_whose_result_is_made_absolute(compiled, net):
     assert (tuned["cpu_ops"], min(each["rounding_db"] for each in tuned["accuracy"]) > 60) == ([], True)
 
 
+@pytest.mark.parametrize("options", [{"precision": "int16"}, {"min_sqnr": 30}, {}], ids=["int16", "bound", "default"])
+def test_a_form_that_reads_only_8_bits_gives_way_where_16_are_needed(compiled, options):
+    """In int8, this layer is quickest as the NPU's own transposed convolution. It reads one loud channel in vain."""
+    layer, samples = nn.ConvTranspose2d(16, 2, (1, 5), (1, 2), (0, 2)), normal(96, 16, 1, 65)
+    layer.weight.data[0], samples[:, 0] = 0, 100 * samples[:, 0]
+    record = run(compiled, (layer, (samples,)), disable_pass=["standard_inputs", "crop_unread"], **options)
+    assert record["usable"]["ok"], record["usable"]["reasons"]
+    assert record["legs"]["tuned"]["sqnr_db"] > 35
+
+
 def test_an_input_keeps_the_quiet_values_where_only_those_matter(compiled, net):
     model = net(lambda m, x: torch.tanh(30 * (x[:, :8] ** 2 + x[:, 8:] ** 2).sqrt()))
     levels = 10 ** np.random.default_rng(3).uniform(-3, 0, (400, 1))

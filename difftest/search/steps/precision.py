@@ -12,6 +12,7 @@ from difftest.search.context import Search, Step
 from difftest.search.effort import affordable, running_seconds
 from difftest.search.judge import Candidate
 from difftest.search.steps import rewrite
+from difftest.search.wide_forms import has_narrow_form, without_narrow_forms
 from difftest.support import stage
 
 _SENSITIVITY_SAMPLES, _SENSITIVITY_SECONDS = 32, 0.5
@@ -34,18 +35,18 @@ def _evened(search: Search, best: Candidate) -> Iterator[Candidate]:
 
 
 def _repaired(search: Search, best: Candidate) -> Iterator[Candidate]:
-    """From the start again, with the rewrites that only a poorly served model needs."""
+    """From the start again, with the rewrites that only a poorly served model needs, and in forms that can widen."""
     if not _is_short(search, best) and "widen" not in best.journal.kept:
         return
-    graph, journal = search.start, search.journal.copy()
+    graph, journal, passes = search.start, search.journal.copy(), without_narrow_forms(search.passes)
     for name in ("log_ranges", "standard_inputs") if search.options.precision == "auto" else ("log_ranges",):
         graph = rewrite.adapted(graph, name, search.samples, search.options, journal)
     near_journal = journal.copy()
     if (near := rewrite.adapted(graph, "magnitudes", search.samples, search.options, near_journal)) is not graph:
         search.judge.allow(near)
-        yield search.improved(rewrite.quickly(search, near, near_journal), [EVEN, WIDEN])
-    if graph is not search.start:
-        yield search.improved(rewrite.quickly(search, graph, journal), [EVEN, WIDEN])
+        yield search.improved(rewrite.quickly(search, near, near_journal, passes=passes), [EVEN, WIDEN])
+    if graph is not search.start or has_narrow_form(best.graph.nodes):
+        yield search.improved(rewrite.quickly(search, graph, journal, passes=passes), [EVEN, WIDEN])
 
 
 def _ranked(search: Search, best: Candidate, ports: bool) -> list[Choice]:

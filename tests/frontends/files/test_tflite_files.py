@@ -162,6 +162,11 @@ def test_converted_models_are_at_parity(compiled, file, name, form):
     assert (record["verdict"], record["legs"]["tuned"]["cpu_ops"]) == ("parity", []), record["reason"]
 
 
+def test_a_wide_transposed_convolution_reads_all_16_bits(compiled, file):
+    record = compiled(file("odd_upsampling", "16x8"), advice=False)
+    assert record["legs"]["tuned"]["sqnr_db"] > 70
+
+
 @pytest.mark.parametrize("runtime", ["tflm", pytest.param("executorch", marks=nightly)])
 def test_wide_sums_of_unequal_scales_are_right(compiled, file, runtime):
     """It is slower than the file, whose tanh and sigmoid need no table: see docs/limits.md."""
