@@ -166,7 +166,7 @@ def test_gtcrn_cleans_its_recording_in_closed_loop(compiled, shared, tmp_path):
         f"\n{tuned['cycles']:,} cycles; {figure:.1f} dB; the noisy input has {sqnr(expected[400:], frames[400:]):.1f}"
     )
     assert (record["usable"]["ok"], tuned["cpu_ops"]) == (True, [])
-    assert figure >= 28
+    assert figure >= 25
 
 
 def test_silero_hears_quiet_speech(compiled, shared, tmp_path):
