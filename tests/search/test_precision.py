@@ -101,7 +101,7 @@ def test_int16_is_compared_with_a_wide_twin(compiled):
 def test_a_twin_of_no_use_does_not_judge_the_cost_of_width(compiled, net):
     record = run(compiled, packed(net), reference=True)
     assert (record["verdict"], record["axes"]["cycles"]["status"]) == ("parity", "not judged")
-    assert "TFLite's program is not usable" in " ".join(record["notes"])
+    assert "TFLite's program is too inaccurate to use" in " ".join(record["notes"])
 
 
 def test_a_bound_widens_only_what_it_needs_and_names_what_is_in_the_way(compiled):
