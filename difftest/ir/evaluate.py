@@ -4,6 +4,7 @@ import math
 import operator
 import pickle
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -184,7 +185,10 @@ def _conv(node: ops.Convolution, x: Tensor, constant: Constant) -> Tensor:
     x = F.pad(x, _flat_pads(rest)) if any(rest) else x
     run = F.conv2d if isinstance(node, ops.Conv) else F.conv3d
     offsets = None if bias is None else constant(bias)
-    return run(x, constant(weight), offsets, node.stride, even, node.dilation, node.groups)
+    # With AVX-512, oneDNN can return noise where a strided window fits only once along the last axis.
+    is_safe = node.shape[-2] > 1 or node.stride[-1] == 1
+    with nullcontext() if is_safe else torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
+        return run(x, constant(weight), offsets, node.stride, even, node.dilation, node.groups)
 
 
 def _deconv(node: ops.Deconv, x: Tensor, constant: Constant) -> Tensor:
