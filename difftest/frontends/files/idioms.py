@@ -17,7 +17,9 @@ from difftest.quantise.given import is_rounding
 _MOST_STEPS = 24
 _SIZES = np.geomspace(1e-3, 1e3, 61, dtype=np.float32)
 _POINTS = torch.from_numpy(np.concatenate([-_SIZES[::-1], _SIZES]))
-_IN_A_NORM = ops.Elementwise | ops.Summation | ops.Reshape | ops.Permute | ops.Tile
+_ROOTS = ops.Sqrt | ops.Rsqrt | ops.Pow
+_ALGEBRA = ops.Add | ops.Sub | ops.Mul | ops.Div | ops.Neg | ops.Reciprocal | _ROOTS
+_IN_A_NORM = _ALGEBRA | ops.Summation | ops.Reshape | ops.Permute | ops.Tile
 
 
 def recognised(graph: Graph) -> Graph:
@@ -117,6 +119,11 @@ def _layer_norms(graph: Graph) -> Iterator[tuple[Node, Node]]:
                 break
 
 
+def _may_be_in_a_norm(step: Node, x: Node) -> bool:
+    """Probes would miss a clamp that only rare values reach. So only the statistics may go through such a step."""
+    return isinstance(step, _IN_A_NORM) or (isinstance(step, ops.Elementwise) and step.size < x.size)
+
+
 def _layer_norm(x: Node, features: int, graph: Graph) -> tuple[Node, Node] | None:
     """The last tensor that is a layer norm of `x` over so many features, and that norm."""
     counts = [count for count in range(1, x.rank + 1) if np.prod(x.shape[-count:]) == features]
@@ -124,9 +131,9 @@ def _layer_norm(x: Node, features: int, graph: Graph) -> tuple[Node, Node] | Non
     for known in region:
         for user in graph.users[known]:
             is_closed = all(isinstance(each, ops.Const) or each in region for each in user.inputs)
-            if isinstance(user, _IN_A_NORM) and is_closed and user not in region and len(region) < _MOST_STEPS:
+            if _may_be_in_a_norm(user, x) and is_closed and user not in region and len(region) < _MOST_STEPS:
                 region.append(user)
-    roots = [step for step in region[1:] if isinstance(step, ops.Sqrt | ops.Rsqrt | ops.Pow)]
+    roots = [step for step in region[1:] if isinstance(step, _ROOTS)]
     offsets = [c for root in roots for c in root.inputs[0].inputs if isinstance(c, ops.Const) and c.size == 1]
     if not counts or not offsets:
         return None

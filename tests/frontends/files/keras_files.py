@@ -56,6 +56,7 @@ KERAS = {each.__name__: (each, IMAGE) for each in (blocks, swishes, decoder)}
 KERAS |= {each.__name__: (each, SEQUENCE) for each in (attention, causal)}
 KERAS["unrolled_gru"] = lambda x: layers.GRU(4, unroll=True)(x), (1, 3, 6)
 KERAS["odd_upsampling"] = lambda x: layers.Conv2DTranspose(16, 3, 2)(x), (1, 17, 17, 4)
+KERAS["clipped_norm"] = lambda x: keras.ops.clip(layers.LayerNormalization()(x), -5, 5), (1, 2, 64)
 KERAS["looped_gru"] = lambda x: layers.GRU(4)(x), SEQUENCE
 
 

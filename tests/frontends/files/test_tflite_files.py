@@ -10,6 +10,7 @@ from difftest.formats.tflite import TfliteFile
 from difftest.frontends.files.tflite import reader
 from difftest.frontends.sources import Preparation, parse_model
 from difftest.ir import build, ops
+from difftest.ir.evaluate import evaluate
 
 FORMS = "float", "float16", "dynamic", "int8", "per_tensor", "uint8", "float_ends", "16x8"
 MODELS = "swishes", "decoder", "attention", "causal", "moves", "unrolled_gru", "variable", "explicit_state"
@@ -47,6 +48,15 @@ def test_each_model_is_read_with_no_operator_left_opaque(read, converted, name, 
 )
 def test_what_the_converter_spelled_out_is_recognised(read, converted, name, wanted):
     assert wanted <= kinds(read(converted(name, "float")))
+
+
+def test_a_clamp_that_only_rare_values_reach_is_no_part_of_a_norm(read, converted):
+    model = read(converted("clipped_norm", "float"))
+    spikes = np.zeros((1, 2, 64), np.float32)
+    spikes[0, :, 0] = 10, -10
+    [result] = evaluate(model.graph, [spikes])
+    assert ops.LayerNorm in kinds(model)
+    assert (result.min(), result.max()) == (-5, 5)
 
 
 def test_a_dilation_that_was_spelled_through_the_batch_is_recognised(read, converted):
