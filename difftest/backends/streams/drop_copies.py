@@ -85,7 +85,8 @@ def _may_share(read: Access, source: Buffer, written: Access, target: Buffer) ->
 
 
 def _meets(access: Access, others: list[Access]) -> bool:
-    if not others:
+    low, high = access.span
+    if not (others := [each for each in others if each.span[0] < high and low < each.span[1]]):
         return False
     marks = np.zeros(max(each.span[1] for each in (access, *others)), bool)
     for view in access.views(marks):
@@ -173,3 +174,4 @@ def _lay_out(access: Access, like: Access, corner: Shape) -> None:
         registers[f"{access.name}_STRIDE_{axis}"] = model.command[f"{like.name}_STRIDE_{axis}"]
     precision = f"{access.name}_PRECISION"
     registers[precision] = registers[precision] & ~_LAYOUT_BITS | model.command[f"{like.name}_PRECISION"] & _LAYOUT_BITS
+    access.moved()

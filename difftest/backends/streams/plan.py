@@ -3,6 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -46,7 +47,7 @@ class Access:
     def writes(self) -> bool:
         return self.name in ("OFM", "DMA0_DST", "input")
 
-    @property
+    @cached_property
     def parts(self) -> list[Bytes]:
         if self.job is None or self.name not in MAPS:
             return [(self.job.command[self._registers[0]] if self.job else self.offset, (self.size,), (1,))]
@@ -55,7 +56,7 @@ class Access:
             self.job.command, self.name, operation.shape_of(self.name), operation.item_bytes(self.name)
         )
 
-    @property
+    @cached_property
     def span(self) -> tuple[int, int]:
         ends = [
             start + sum(side((size - 1) * stride, 0) for size, stride in zip(shape, strides, strict=True))
@@ -75,6 +76,12 @@ class Access:
         if self.job is not None:
             for register in self._registers:
                 self.job.command.registers[register] = self.job.command[register] + distance
+        self.moved()
+
+    def moved(self) -> None:
+        """Call it after any change to where it lies."""
+        for name in ("parts", "span"):
+            vars(self).pop(name, None)
 
     @property
     def _registers(self) -> list[str]:

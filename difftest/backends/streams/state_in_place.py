@@ -44,3 +44,5 @@ def copy_by_dma(plan: Plan, pinned: Collection[Buffer]) -> None:
             job.command = dma(SCRATCH, source, target, stop - source)
             read.name, written.name = "DMA0_SRC", "DMA0_DST"
             read.size = written.size = stop - source
+            read.moved()
+            written.moved()
