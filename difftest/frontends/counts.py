@@ -14,7 +14,8 @@ _FEWEST_VALIDATE, _MOST_VALIDATE = 24, 256
 _MOST_VALIDATE_STEPS, _MOST_FIT_STEPS = 384, 2048
 _OPERATORS_A_STEP = 32  # of a recurrent layer, on the simulator
 _SIMULATION_SECONDS = 3.0
-_REPORT_SECONDS, _BOUNDED_REPORT_SECONDS = 30.0, 120.0  # for each leg, on a user's own samples
+_REPORT_SECONDS = 30.0  # for each leg, on a user's own samples
+_LONG_REPORT_SECONDS = 120.0  # To show a bound, or a point of top-1, takes many more samples than a steady SQNR.
 _MOST_REPORT_VALUES = 64_000_000
 _MOST_VALUES = 16_000_000  # in one batch, inputs and outputs together
 
@@ -81,7 +82,7 @@ def for_given(work: Work, available: int, is_labelled: bool, is_bounded: bool) -
     validate = _within(available // 6, 1, _within(4 * work.affordable, _FEWEST_VALIDATE, _MOST_VALIDATE))
     share = available // 3 if is_labelled else available - validate - max(available // 4, 1)
     fit = _within(min(share, 8 * work.affordable), min(share, _FEWEST_FIT), _MOST_FIT)
-    most = min(_report_seconds(is_bounded) / work.seconds, _MOST_REPORT_VALUES / work.boundary_values)
+    most = min(_report_seconds(is_bounded or is_labelled) / work.seconds, _MOST_REPORT_VALUES / work.boundary_values)
     return fit, validate, min(available - fit - validate, max(int(most), FEWEST_DRAWS))
 
 
@@ -93,8 +94,8 @@ def for_sequences(work: Work, available: int, steps: int, is_bounded: bool) -> t
     return min(available - validate - report, max(_MOST_FIT_STEPS // steps, 8)), validate, report
 
 
-def _report_seconds(is_bounded: bool) -> float:
-    return _BOUNDED_REPORT_SECONDS if is_bounded else _REPORT_SECONDS
+def _report_seconds(is_long: bool) -> float:
+    return _LONG_REPORT_SECONDS if is_long else _REPORT_SECONDS
 
 
 def _within(count: int, least: int, most: int) -> int:

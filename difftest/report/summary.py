@@ -6,6 +6,7 @@ from difftest.records.schema import Bound, Leg, OwnWeights, Record
 from difftest.records.status import WEIGHT_CHANGES, flag_of, score_name, why_unusable
 from difftest.report import figures, words
 
+_SIGMAS = 1.96  # of a 95% interval
 _CHANGES = {
     "coarse_weights": "refitted to your samples",
     "weight_forms": "put in a faster form",
@@ -130,7 +131,9 @@ def _effects(record: Record, tuned: Leg, own: OwnWeights) -> str:
         amount = (
             f"{abs(lost):.1f} points of {name}" if tuned.get("metric") is None else f"{abs(lost):.3g} of your metric"
         )
-        parts.append(f"{'gains' if lost < 0 else 'costs'} {amount}")
+        # The error against the float model is about the least that the error between the two programs can be.
+        is_chance = 0 < abs(lost) < _SIGMAS * (tuned.get("loss_error") or 0)
+        parts.append(f"{'gains' if lost < 0 else 'costs'} {amount}{' (within the sampling error)' * is_chance}")
     if tuned["sqnr_db"] is not None and own["sqnr_db"] is not None:
         lost = own["sqnr_db"] - tuned["sqnr_db"]
         parts.append(f"{'gains' if lost < 0 else 'costs'} {words.decibels(abs(lost))}")

@@ -42,7 +42,7 @@ def samples(record: Record) -> str:
         return ""
     shares = "{calibration} for calibration, {search} for the search, {evaluation} held out".format(**counts)
     shares += f", as steps of sequences of {counts['steps']}" if "steps" in counts else ""
-    shares += f", and {counts['unused']:,} more that were not needed" if "unused" in counts else ""
+    shares += f", and {counts['unused']:,} more that were not used" if "unused" in counts else ""
     shares += f"; from {counts['preparation']}" if "preparation" in counts else ""
     shares += f"; {counted(counts['hidden_files'], 'hidden file')} left out" if "hidden_files" in counts else ""
     return f"{shares} (synthetic)" if counts["synthetic"] else shares

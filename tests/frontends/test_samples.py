@@ -60,6 +60,12 @@ def test_counts_follow_the_work():
     assert (counts.for_synthetic(large), counts.for_synthetic(large, is_final=True)) == ((8, 2, 4), (8, 2, 15))
 
 
+def test_labels_get_as_many_held_out_samples_as_a_bound():
+    work = counts.Work(3_000, 2_990, 10, 1_000_000, 20, 14_000_000)  # a tenth of a second each
+    plain, labelled, bounded = (counts.for_given(work, 5_000, *each)[2] for each in [(0, 0), (1, 0), (0, 1)])
+    assert (plain, labelled, bounded) == pytest.approx((300, 1_200, 1_200), abs=1)
+
+
 def test_every_way_to_save_samples_reads_the_same(tmp_path):
     np.save(tmp_path / "batch.npy", DATA)
     np.save(tmp_path / "stacked.npy", np.asfortranarray(DATA[:, None].astype(">f4")))

@@ -1,5 +1,6 @@
 """The reports of compiled models, in a browser at both widths, in the terminal and in the header."""
 
+import copy
 import re
 from pathlib import Path
 
@@ -95,6 +96,14 @@ def test_the_summary_says_what_changed_weights_cost_and_how_to_keep_them(visit, 
     points = f"{abs(tuned['loss'] - tuned['own_weights']['loss']):.1f} points of top-1"
     for text in (tile(visit(trained, viewport=viewport), "Weights"), " ".join(shown(trained).split())):
         assert all(each in text for each in ("changed", points, "--keep-weights"))
+
+
+@pytest.mark.parametrize(("loss", "is_chance"), [(1.0, True), (-1.0, True), (1.3, False), (0.0, False)])
+def test_a_cost_in_top1_that_chance_could_give_is_marked(shown, trained, loss, is_chance):
+    record = copy.deepcopy(trained)
+    record["legs"]["tuned"] |= {"loss": loss, "loss_error": 0.6}
+    record["legs"]["tuned"]["own_weights"]["loss"] = 0.0
+    assert ("points of top-1 (within the sampling error)" in " ".join(shown(record).split())) == is_chance
 
 
 def test_keep_weights_gives_the_weights_that_the_cost_was_measured_against(compiled, shown, trained):
