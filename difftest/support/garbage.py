@@ -1,5 +1,6 @@
-"""Pausing the cycle collector, for work that makes many objects and leaves it little to find."""
+"""Pausing the cycle collector, and handing back the memory that finished work has freed."""
 
+import ctypes
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,3 +15,10 @@ def no_collection() -> Iterator[None]:
     finally:
         if enabled:
             gc.enable()
+
+
+def return_free_memory() -> None:
+    """The C library keeps what was freed, so an idle process would stay as large as its last job made it."""
+    gc.collect()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # Only glibc has it.
+        trim(0)

@@ -18,7 +18,7 @@ from pathlib import Path
 
 from difftest.errors import InputError, describe
 from difftest.support import cores, stage
-from difftest.support.garbage import no_collection
+from difftest.support.garbage import no_collection, return_free_memory
 from difftest.workers import Done, Failure, Job
 
 _ENVIRONMENT = {
@@ -83,3 +83,4 @@ def call(job: Job, stage_file: Path) -> Done | Failure | InputError:
         return Failure("exception", stage.current(), describe(error), time.perf_counter() - started)
     finally:
         sys.stdout.flush()
+        return_free_memory()

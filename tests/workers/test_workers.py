@@ -1,3 +1,4 @@
+import platform
 import signal
 import time
 from concurrent.futures import CancelledError, ThreadPoolExecutor
@@ -78,3 +79,12 @@ def test_closing_ends_a_running_job(workers, tmp_path):
         with pytest.raises(CancelledError):
             running.result()
     assert not psutil.pid_exists(process)
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc can be told to return free memory")
+def test_an_idle_worker_does_not_keep_the_memory_that_its_job_freed(workers):
+    process = psutil.Process(pid(workers))
+    before = process.memory_info().rss
+    # The last block stays, so the heap cannot simply shrink.
+    workers.run(script("import sys; sys.last_block = [b'x' * (50_000 + n) for n in range(4_000)][-1]"), 60)
+    assert process.memory_info().rss < before + 20_000_000
